@@ -1,6 +1,6 @@
 """What an adapter implements and exchanges with the gateway. An adapter only translates."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -15,6 +15,7 @@ class Address:
     chat: str
     thread: str | None = None  # a private thread counts as a chat of its own instead
     group: bool = False  # whether anyone but the sender can read it
+    only_for: str = ""  # the one person who is to see a post; see `Capabilities.whispers`
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,7 @@ class Attachment:
 
 @dataclass(frozen=True, slots=True)
 class IncomingMessage:
-    """Something that a person addressed to the bot. Bots and group chatter never become one."""
+    """A message to the bot, or with `addressed` false, any other in a group."""
 
     id: str  # unique within the channel, and the same when it is delivered again
     sender: str  # the platform's id of the person
@@ -46,6 +47,27 @@ class IncomingMessage:
     bookmark: tuple[str, str] | None = None  # a key and value kept with it; see `Inbox`
     context: Sequence[tuple[str, str]] = ()  # others' words, as ("a forwarded message", its text)
     obstacle: str = ""  # why no answer could be posted there, so that none is paid for
+    post: str = ""  # its id in its chat, as `send` gives them; none for a slash command or a press
+    parent: "IncomingMessage | None" = None  # the message that it replies to
+    addressed: bool = True  # it is a DM or a command, or it mentions or replies to the bot
+    aside: bool = False  # it opens with another person's name, or replies to them
+    author: Literal["person", "bot", "self"] = "person"  # only a person's is ever `addressed`
+    edited: bool = False  # the new form of an earlier `post`, which is never `addressed`
+    roles: Sequence[str] = ()  # the ids of the sender's roles there
+    mentions: Sequence[str] = ()  # the ids of the other people that it names
+    thread_title: str = ""  # where only messages tell it, and `describe` cannot
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A group, as its members see it."""
+
+    name: str = ""
+    topic: str = ""
+    thread_title: str = ""
+    community: str = ""  # the name of its server or workspace
+    within: Sequence[str] = ()  # the ids of what contains it, the server or workspace first
+    blind: str = ""  # if the platform hides the group's talk from the bot, how to end that
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +84,8 @@ class Part:
     plain: str  # the same words without markup, for when the platform refuses `text`
     buttons: Sequence[Button] = ()
     key: str = ""  # the same on every try at this post, for platforms that drop repeats
+    reply_to: str = ""  # the post that a new one is linked to, if that still exists
+    mention: tuple[str, str] | None = None  # the id and name of the one person that it notifies
 
 
 class Dialect(Protocol):
@@ -97,6 +121,9 @@ class Capabilities:
     limits: Sequence[Limit] = ()
     max_upload: int = 0  # bytes
     edits: bool = False  # `send` can rewrite a post, which `edit_every` implies too
+    whispers: bool = False  # `send` honours `Address.only_for`
+    follows_threads: bool = False  # in a thread, whoever it last answered needs no mention
+    community: str = ""  # the platform's word for what contains groups, such as "server"
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +186,18 @@ class Inbox(Protocol):
         TryAgain.
         """
 
+    async def accept_all(self, messages: Sequence[IncomingMessage]) -> None:
+        """Like `accept` for each, keeping each chat's order. A group's talk shares its writes."""
+
+    async def deleted(self, address: Address, posts: Sequence[str]) -> None:
+        """These posts in a group are gone. With none named, the whole thread or chat is."""
+
+    async def joined(self, event: str, address: Address) -> None:
+        """The bot was added to a group. `event` is an id, the same when it is delivered again."""
+
+    async def left(self, address: Address, user: str) -> None:
+        """A person has left a group."""
+
     async def moved(self, old: str, new: str) -> None:
         """A group got a new id. It keeps its access and its data. Call this before `accept`."""
 
@@ -213,6 +252,26 @@ class Channel(Protocol):
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         """Fetch what a person attached, giving up past `limit` bytes."""
         raise ChannelError(f"{self.name} cannot carry files")
+
+    async def describe(self, to: Address) -> Place:
+        return Place()
+
+    async def history(self, to: Address) -> AsyncIterator[Sequence[IncomingMessage]]:
+        """A group's chat or thread in pages, the newest page first and each in the order of time.
+
+        The last page of a thread begins with the post that opened it. Only as many pages are
+        fetched as the caller takes, and a platform without a history gives none.
+        """
+        return
+        yield
+
+    async def can_read(self, to: Address, user: str) -> bool | None:
+        """Whether this person can read the group now. None if the platform will not say."""
+        return None
+
+    async def direct_chat(self, user: str) -> str:
+        """The id of the chat in which only this person and the bot write."""
+        raise ChannelError(f"{self.name} cannot open a direct chat")
 
     async def check(self) -> list[Finding]:
         """Try the tokens and the bot's set-up without listening. Called on an unopened channel."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 from weakref import WeakValueDictionary
@@ -17,7 +17,7 @@ from agent_core.turn.origin import Origin, Room
 from agent_core.util import sanitize
 from agent_core.util.masking import secret_in
 from agent_core.util.text import escaped, one_line
-from channels.base import IncomingMessage, TryAgain
+from channels.base import Address, IncomingMessage, TryAgain
 from channels.manager import WatchedChannel
 from gateway.config.settings import Settings
 from gateway.identity import moves
@@ -91,7 +91,22 @@ class Admission:
     async def bookmarks(self) -> Mapping[str, str]:
         return {key: value async for key, value in self._bookmarks.scan()}
 
+    async def accept_all(self, messages: Sequence[IncomingMessage]) -> None:
+        for message in messages:
+            await self.accept(message)
+
+    async def deleted(self, address: Address, posts: Sequence[str]) -> None:
+        pass
+
+    async def joined(self, event: str, address: Address) -> None:
+        pass
+
+    async def left(self, address: Address, user: str) -> None:
+        pass
+
     async def accept(self, message: IncomingMessage) -> bool:
+        if not message.addressed:
+            return True
         if self._waiting >= MAX_WAITING:
             raise TryAgain("the store is not keeping up")
         self._waiting += 1
