@@ -14,22 +14,53 @@ class FakeInbox:
         self.strangers = set()
         self.moves = {}
         self.messages = {}
+        self.overheard = []  # the messages that were not addressed to the bot
+        self.batches = []  # what each call of `accept_all` held
+        self.deletions = []  # (address, posts)
+        self.joins = []  # (event, address)
+        self.departures = []  # (address, user)
         self.marks = {}
         self.up = False
         self.store_down = False
         self.refusals = 0
 
     async def accept(self, message):
-        await asyncio.sleep(0)
-        if self.store_down:
-            self.refusals += 1
-            raise TryAgain("the store is down", 0.02)
+        await self._write()
+        if not message.addressed:
+            if all(message.id != earlier.id for earlier in self.overheard):
+                self.overheard.append(message)
+                self.marks.update([message.bookmark] if message.bookmark else [])
+            return True
         if message.sender in self.strangers:
             return False
         if message.id not in self.messages:
             self.messages[message.id] = message
             self.marks.update([message.bookmark] if message.bookmark else [])
         return True
+
+    async def accept_all(self, messages):
+        for message in messages:
+            await self.accept(message)
+        self.batches.append(list(messages))
+
+    async def deleted(self, address, posts):
+        await self._write()
+        self.deletions.append((address, list(posts)))
+
+    async def joined(self, event, address):
+        await self._write()
+        if (event, address) not in self.joins:
+            self.joins.append((event, address))
+
+    async def left(self, address, user):
+        await self._write()
+        self.departures.append((address, user))
+
+    async def _write(self):
+        await asyncio.sleep(0)
+        if self.store_down:
+            self.refusals += 1
+            raise TryAgain("the store is down", 0.02)
 
     async def moved(self, old, new):
         self.moves[old] = new
@@ -50,6 +81,13 @@ class FakeInbox:
     async def heard(self, text):
         await until(lambda: text in self.texts, what=repr(text))
         return next(message for message in self.messages.values() if message.text == text)
+
+    async def overhears(self, text):
+        def found():
+            return [message for message in self.overheard if message.text == text]
+
+        await until(found, what=f"{text!r}, overheard")
+        return found()[-1]
 
     @asynccontextmanager
     async def listening(self, channel):
