@@ -13,7 +13,7 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question
 from agent_core.features.tools import child, media
-from agent_core.features.tools.file_tools import page
+from agent_core.features.tools.reading import page
 from agent_core.features.tools.settings import ToolSettings
 from agent_core.features.tools.workspace import Workspaces
 from agent_core.history.records import text_block

@@ -7,6 +7,7 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Ask, Block, Core, Feature
 from agent_core.features.tools import child, media
+from agent_core.features.tools.reading import readable
 from agent_core.features.tools.rewriting import edited, rewritten
 from agent_core.features.tools.workspace import Location, Workspaces, os_errors_as_problems
 from agent_core.privacy.private_paths import Rules
@@ -16,33 +17,7 @@ from agent_core.util.masking import MASK
 from agent_core.util.text import encodable
 
 MAX_BYTES = 50 * 2**20
-PAGE = 25_000  # characters
 MAX_TO_APPROVE = 11_000  # characters that a request for approval can show
-
-
-def page(text: str, offset: int) -> str:
-    """A part of a long text, saying how to get the next."""
-    if not 0 <= offset <= len(text):
-        raise Problem(f"The offset should be from 0 to {len(text)}, counted in characters.")
-    end = offset + PAGE
-    if end >= len(text):
-        return text[offset:]
-    # Cut between words, so that a secret is never split where masking would miss it.
-    end = max(text.rfind("\n", end - 2000, end), text.rfind(" ", end - 200, end)) + 1 or end
-    return f"{text[offset:end]}\n[{len(text) - end:,} more characters: go on with offset={end}]"
-
-
-async def readable(ctx: Context, data: bytes, offset: int) -> Result:
-    """A picture, a PDF or text, as a tool's result."""
-    if kind := media.kind_of(data):
-        text, block = await child.call(ctx.person, f"media.{kind}", data)
-        if block and (kind == "image" or not offset):
-            return Result(
-                text, blocks=[block]
-            )  # of a PDF, `SaveAttachments` keeps the text or the pages
-    elif (text := await asyncio.to_thread(media.as_text, data)) is None:
-        raise Problem(f"It is binary ({len(data):,} bytes), not text, a picture or a PDF.")
-    return Result(page(text, offset), note=media.NOT_UTF8 if not kind and "\ufffd" in text else "")
 
 
 class FileTools(Feature):

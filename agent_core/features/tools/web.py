@@ -8,7 +8,7 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Ask, Core, Feature
 from agent_core.features.tools import child, media
-from agent_core.features.tools.file_tools import page, readable
+from agent_core.features.tools.reading import page, readable
 from agent_core.features.tools.settings import ToolSettings
 from agent_core.tool import Call, Result, Tool, tool
 from agent_core.util.masking import own_addresses
