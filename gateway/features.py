@@ -38,7 +38,7 @@ from gateway.identity.erase import Erase
 from gateway.identity.link import Link
 from gateway.identity.people import People
 from gateway.worker.alerts import Alerts
-from gateway.worker.commands import BasicCommands
+from gateway.worker.basic_commands import BasicCommands
 from gateway.worker.set_aside import SetAside
 
 

@@ -23,6 +23,12 @@ class Policy:
     local_only: bool = False  # no cloud model is open to them
     monthly_budget: float | None = None  # unless an owner has set another
     shares_budget: bool = False  # spends from the budget of all members
+    group: bool = False  # the turn is in a group
+    #: May manage others' schedules, memories and turns here, and reading along. Owners do, and a
+    #: moderator in the group or server where that was given.
+    moderates: bool = False
+    documents: tuple[str, ...] = ()  # a profile's folders; in a group, only the group's profile's
+    language: str = ""  # a profile's
 
     @classmethod
     def of(
@@ -41,8 +47,10 @@ class Policy:
             local_only=settings.model == LOCAL or set(chosen) == {LOCAL},
             monthly_budget=MEMBERS_MONTH if budget is None and not owner else budget,
             shares_budget=not owner,
+            group=group,
+            moderates=owner,
         )
 
 
 #: For listing all that a feature could offer to anyone.
-WIDEST = Policy(admin=True, privileged=True, personal=True)
+WIDEST = Policy(admin=True, privileged=True, personal=True, moderates=True)

@@ -1,0 +1,42 @@
+"""The commands about the gateway itself."""
+
+from agent_core.context import Context
+from agent_core.feature import Feature, command
+
+
+class BasicCommands(Feature):
+    @command("help", "List the commands, or those that match a word", repeatable=True)
+    async def help(self, ctx: Context, arguments: str) -> str:
+        if arguments == "start":
+            return "Hello! Write to me and I will answer. /new starts afresh, and /help lists more."
+        lines = [
+            f"- /{found.name}: {found.help}"
+            for found in self.agent.features.commands.values()
+            if (ctx.policy.admin or not found.owner) and not (found.private and ctx.room.group)
+        ]
+        return "\n".join([line for line in lines if arguments.lower() in line.lower()] or lines)
+
+    @command("stop", "Stop the answer that is being written", repeatable=True)
+    async def stop(self, ctx: Context, arguments: str) -> str:
+        """Admission has already stopped what was running. This is for when nothing was."""
+        return "No answer was being written."
+
+    @command("whoami", "Show your account and role", repeatable=True)
+    async def whoami(self, ctx: Context, arguments: str) -> str:
+        room, role = ctx.room, "an owner" if ctx.policy.admin else "a member"
+        where = f" This group is `{room.channel}:{room.chat}`." if room.group else ""
+        return f"You are `{ctx.actor.account}`, {role}.{where}"
+
+    @command("status", "Show the model, the context, the cache and more", repeatable=True)
+    async def report(self, ctx: Context, arguments: str) -> str:
+        parts = [await feature.status(ctx) for feature in self.agent.features.all]
+        return "\n\n".join(filter(None, parts))
+
+    @command("tools", "List the tools that I can use for you here", repeatable=True)
+    async def list_tools(self, ctx: Context, arguments: str) -> str:
+        lines = [
+            f"- `{name}`: {tool.spec.get('description', 'Run by the API').split('. ')[0][:100]}"
+            for name, tool in self.agent.tools(ctx).items()
+            if arguments.lower() in name.lower()
+        ]
+        return "\n".join(lines) or "No tool matches."
