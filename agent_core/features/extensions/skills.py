@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question, command
-from agent_core.features.tools.file_tools import page
+from agent_core.features.tools.reading import page
 from agent_core.features.tools.workspace import SKILLS
 from agent_core.sandbox import Sandbox
 from agent_core.tool import Tool, tool
