@@ -24,6 +24,14 @@ class Details(TypedDict, total=False):
     unreadable: str  # what it held that cannot be read
     override: bool  # it tries to override the instructions
     secret: str  # the kind of secret that it seems to hold
+    post: str  # the platform's id of the message that it answers
+    said: str  # its key in the group's transcript
+    optional: bool  # nobody called on the assistant: it is a follow-up or an edit
+    edited: bool  # it is the new wording of an earlier message
+    mentions: list[str]  # the other accounts that it names
+    replied_to: str  # the account whose message it replies to
+    personal: bool  # of a notice in a group: only its account is shown it
+    notifies: list[str]  # of a notice: the user id and name of the one person that it mentions
     through: list[str]  # the open groups that let it in
     last_stop: str | None  # the id of the last /stop before it
     ahead: int  # of a /stop: how many entries it found
@@ -50,11 +58,10 @@ def entry(kind: Kind, origin: Origin, **details: Unpack[Details]) -> Entry:
     }
 
 
-def notice(origin: Origin, text: str) -> Op:
+def notice(origin: Origin, text: str, **details: Any) -> Op:
     """Post Markdown to a chat, without a model call and without waiting for its running turn."""
-    return ops.enqueue(
-        f"{origin.lane}#notice", origin.room.channel, entry("notice", origin, text=text)
-    )
+    work = entry("notice", origin, text=text, **details)
+    return ops.enqueue(f"{origin.lane}#notice", origin.room.channel, work)
 
 
 def job(

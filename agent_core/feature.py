@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypedDict, TypeVar, Unpack
 
 from agent_core.context import Ask as Ask
 from agent_core.context import Context
@@ -38,6 +38,14 @@ class Block(NamedTuple):
     reason: str
 
 
+class Sent(NamedTuple):
+    """What some work ended by posting in a group. All is empty if it posted nothing there."""
+
+    text: str
+    answer: str  # the part of it that the agent said, without notes
+    ids: Sequence[str]
+
+
 class Command(NamedTuple):
     name: str
     help: str  # one line, at most 100 characters
@@ -45,15 +53,28 @@ class Command(NamedTuple):
     private: bool  # in DMs only
     run: Callable[[Context, str], Awaitable[str]]
     repeatable: bool = False  # safe to run again when a crash hid its outcome
+    personal: bool = False  # in a group, only the asker is shown the reply
+    anyone: bool = False  # in a group, people without access may use it too
 
 
-def command(
-    name: str, help: str, *, owner: bool = False, private: bool = False, repeatable: bool = False
-) -> Callable[[Method], Method]:
+class CommandOptions(TypedDict, total=False):
+    owner: bool
+    private: bool
+    repeatable: bool
+    personal: bool
+    anyone: bool
+
+
+def command(name: str, help: str, **options: Unpack[CommandOptions]) -> Callable[[Method], Method]:
     """Marks `async def (self, ctx, arguments) -> Markdown`."""
 
     def mark(method: Method) -> Method:
-        method.__dict__["command"] = (name, help, owner, private, repeatable)
+        method.__dict__["command"] = {
+            "name": name,
+            "help": help,
+            "owner": False,
+            "private": False,
+        } | options
         return method
 
     return mark
@@ -117,9 +138,7 @@ class Feature:
         self._tools = tools_of(self)
 
     def commands(self) -> list[Command]:
-        return [
-            Command._make((*about[:4], run, about[4])) for about, run in marked(self, "command")
-        ]
+        return [Command(**about, run=run) for about, run in marked(self, "command")]
 
     def jobs(self) -> dict[str, Job]:
         return dict(marked(self, "job"))
@@ -144,6 +163,9 @@ class Feature:
     async def after_turn(self, ctx: Context, question: str, answer: str) -> Iterable[Op]:
         """Steps to commit with the answer. The answer waits for this, so leave work to a job."""
         return ()
+
+    async def after_post(self, ctx: Context, sent: Sent) -> None:
+        """Work in a group has ended, however it went. After a crash this may run again."""
 
     async def before_tool(self, ctx: Context, call: Call) -> Block | Ask | None:
         """Judge a call, or rewrite `call.input` for the features that follow and the tool."""

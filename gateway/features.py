@@ -29,9 +29,11 @@ from agent_core.features.tools.file_tools import FileTools
 from agent_core.features.tools.shell import Shell
 from agent_core.features.tools.web import WebTools
 from agent_core.features.tools.workspace import Workspaces
+from agent_core.groups.reach import Reach
 from agent_core.loop.agent import Agent
 from agent_core.sandbox import Sandbox
 from gateway.config.settings import Settings
+from gateway.groups.platforms import Platforms
 from gateway.identity.access import Access
 from gateway.identity.contexts import Contexts
 from gateway.identity.erase import Erase
@@ -46,8 +48,14 @@ class BuiltIn:
     """Those that the pages, the command line and the editors use have names here."""
 
     def __init__(
-        self, agent: Agent, settings: Settings, people: People, contexts: Contexts
+        self,
+        agent: Agent,
+        settings: Settings,
+        people: People,
+        contexts: Contexts,
+        platforms: Platforms,
     ) -> None:
+        self.reach = Reach(platforms.can_read)
         workspaces, router = Workspaces(agent, settings), Router(agent, agent.prompt)
         self.plugins, self.sandbox = Plugins(agent), Sandbox(agent, settings)
         self.skills = Skills(agent, settings.skill_folders, self.sandbox)

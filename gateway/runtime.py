@@ -18,6 +18,7 @@ from channels.manager import ChannelManager, WatchedChannel
 from gateway.config.logs import start_logging
 from gateway.config.settings import TOKEN_FILE, Settings
 from gateway.features import BuiltIn
+from gateway.groups.platforms import Platforms
 from gateway.identity.contexts import Contexts
 from gateway.identity.people import People
 from gateway.inbound.admission import Admission
@@ -37,13 +38,14 @@ class Gateway:
         self.agent = Agent(settings, store, mask)
         self.people = People(store, settings)
         self.contexts = Contexts(self.agent, self.people)
-        self.features = BuiltIn(self.agent, settings, self.people, self.contexts)
+        self.outlets: dict[str, Outlet] = {}
+        platforms = Platforms(store, self.outlets)
+        self.features = BuiltIn(self.agent, settings, self.people, self.contexts, platforms)
         self.agent.features.install(self.features.all)
         self.agent.check_tool_names()
         self.presence = Presence(store, role)
         self.agent.reservations.worker = lambda: self.presence.worker
         self.channels = ChannelManager(self.inbox, self.presence.hurry)
-        self.outlets: dict[str, Outlet] = {}
         shared = Shared(
             self.agent, settings, self.people, self.contexts, self.outlets, asyncio.Lock()
         )

@@ -267,8 +267,8 @@ class Space:
                 yield [(key, from_json(text), float(ttl)) for key, text, ttl in rows]
                 start = rows[-1][0] + "\x01"
 
-    async def count(self) -> int:
-        return int(await self._store._read(Op("count", (self.name,))))
+    async def count(self, start: str = "", end: str = LAST, most: int = 2**31) -> int:
+        return int(await self._store._read(Op("count", (self.name, start, end, most))))
 
     def put(self, key: str, value: object, ttl: float = 0) -> Op:
         return ops.put(self.name, key, value, ttl)

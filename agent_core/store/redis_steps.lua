@@ -100,7 +100,9 @@ function steps.range(space, start, stop, limit, reverse, room)
   return rows
 end
 
-function steps.count(space) return call('ZCARD', P .. 'k:' .. space) end
+function steps.count(space, start, stop, most)
+  return math.min(most, call('ZLEXCOUNT', P .. 'k:' .. space, '[' .. start, '(' .. stop))
+end
 
 function steps.spaces(start, stop, limit)
   return call('ZRANGEBYLEX', P .. 'spaces', '[' .. start, '(' .. stop, 'LIMIT', 0, limit)
@@ -179,7 +181,7 @@ function steps.delete(space, key)
   call('HDEL', P .. 'd:' .. space, key)
   call('ZREM', P .. 'k:' .. space, key)
   call('ZREM', P .. 'expiry', space .. '\0' .. key)
-  if steps.count(space) == 0 then call('ZREM', P .. 'spaces', space) end
+  if call('ZCARD', P .. 'k:' .. space) == 0 then call('ZREM', P .. 'spaces', space) end
 end
 
 function steps.add(space, key, counts)

@@ -78,8 +78,9 @@ class Steps:
     def range(self, *page: Any) -> Rows:
         return self._page("key, value", *page)
 
-    def count(self, space: str) -> Any:
-        return self.run("SELECT count(*) FROM documents WHERE space = ?", space)[0][0]
+    def count(self, space: str, start: str, end: str, most: int) -> Any:
+        rows = "SELECT 1 FROM documents WHERE space = ? AND key >= ? AND key < ? LIMIT ?"
+        return self.run(f"SELECT count(*) FROM ({rows})", space, start, end, most)[0][0]
 
     def spaces(self, start: str, end: str, limit: int) -> list[str]:
         sql = "SELECT DISTINCT space FROM documents WHERE space >= ? AND space < ? ORDER BY space"

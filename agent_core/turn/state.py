@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
@@ -71,6 +72,13 @@ class Turn:
     model: str = ""  # chosen by `Feature.before_turn`
     reason: str = ""  # why that model
     unattended: bool = False  # started by a job, not by a person
+    optional: bool = False  # nobody called on the model, so it may stay silent
+    roles: Sequence[str] = ()  # the asker's in this group, such as discord:123
+    mentions: Sequence[str] = ()  # the other accounts that the message names
+    replied_to: str = ""  # the account whose message it replies to
+    asked: Sequence[str] = ()  # the keys of its questions in the group's transcript
+    lead: Sequence[Json] = ()  # in a group, the messages that precede the turn's own
+    notifies: tuple[str, str] | None = None  # the user id and name that the answer mentions
     state: State | None = None  # its conversation's, once the agent is answering
     usage: dict[str, float] = field(default_factory=dict)  # summed as in the ledger
     reserved: list[float] = field(default_factory=list)  # dollars, for each call in flight

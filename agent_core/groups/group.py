@@ -1,0 +1,82 @@
+"""What is known of a group and of the people in it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Literal, TypedDict, Unpack
+
+from agent_core.store import Conflict, Op, Space, Store, ops
+from agent_core.turn.scope import Scope
+
+ABOUT = "about"  # the name of a group's space, and of the one document in it
+#: Below this, by account: when it last wrote in each group, by the group's place.
+MEMBERSHIPS = "memberships"
+OVERHEARD_SECONDS = 30 * 86400
+
+
+class About(TypedDict, total=False):
+    channel: str
+    chat: str
+    name: str
+    community: str  # the name of its server or workspace
+    within: list[str]  # what contains it, such as discord:123, the server or workspace first
+    #: What the assistant has said there that it reads: the threads that it is called into, or all.
+    announced: Literal["", "threads", "all"]
+    off: bool  # a moderator has turned reading along off
+    since: float  # nothing that was said earlier is read back
+
+
+class Member(TypedDict, total=False):
+    name: str
+    wrote: float
+    asked: bool  # they have spoken to the assistant, and were not only overheard
+    roles: list[str]
+    left: bool
+    ignored: bool  # they have opted out of being overheard
+    since: float  # nothing that they said earlier is read back
+
+
+def memberships_of(store: Store, account: str) -> Space:
+    return store.space(f"{MEMBERSHIPS}/{account}")
+
+
+class Group:
+    def __init__(self, scope: Scope) -> None:
+        """`scope` is the group's, or anyone's within it."""
+        self.scope = scope.shared
+        self.members = self.scope.space("members")  # each `Member`, by account
+        #: By "THREAD WHAT": a chat's or thread's title, whom it follows there, and the like.
+        self.rooms = self.scope.space("rooms")
+        self.about_space = self.scope.space(ABOUT)
+
+    async def about(self) -> About:
+        return await self.about_space.get(ABOUT) or About()
+
+    async def member(self, account: str) -> Member:
+        return await self.members.get(account) or Member()
+
+    async def update(self, **changes: Unpack[About]) -> None:
+        await self._change(
+            self.about_space,
+            ABOUT,
+            lambda old: [self.about_space.put(ABOUT, (old or {}) | changes)],
+        )
+
+    async def update_member(self, account: str, **changes: Unpack[Member]) -> None:
+        await self._change(self.members, account, lambda old: self.enrol(account, old, **changes))
+
+    def enrol(self, account: str, old: Member | None, **changes: Unpack[Member]) -> list[Op]:
+        """Steps that change a member. Someone who was only overheard goes with their posts."""
+        new = (old or Member()) | changes
+        ttl = 0 if new.keys() & {"asked", "ignored", "since"} else OVERHEARD_SECONDS + 86400
+        index = memberships_of(self.scope.store, account).name
+        return [
+            self.members.expect(account, old),
+            self.members.put(account, new, ttl),
+            ops.put(index, self.scope.place, new.get("wrote", 0), ttl),
+        ]
+
+    async def _change(self, space: Space, key: str, steps: Callable[[Any], list[Op]]) -> None:
+        while True:
+            old = await space.get(key)
+            with suppress(Conflict):
+                return await self.scope.store.commit(space.expect(key, old), *steps(old))

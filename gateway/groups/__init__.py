@@ -1,0 +1,1 @@
+"""The platforms' side of a group: overhearing, reading back, consent and membership."""

@@ -1,0 +1,27 @@
+"""Asks a group's platform about it, from any process that has its channel open."""
+
+from collections.abc import Mapping
+
+from agent_core.errors import Problem
+from agent_core.store import Store
+from agent_core.turn.origin import Room
+from channels.base import Address, Channel, ChannelError
+from channels.delivery.outlet import Outlet
+from gateway.identity import moves
+
+
+class Platforms:
+    def __init__(self, store: Store, outlets: Mapping[str, Outlet]) -> None:
+        self._store, self._outlets = store, outlets
+
+    async def locate(self, room: Room) -> tuple[Channel, Address]:
+        if not (outlet := self._outlets.get(room.channel)):
+            raise Problem(f"This process is not connected to {room.channel}.")
+        return outlet.channel, await moves.address_of(self._store, room)
+
+    async def can_read(self, room: Room, account: str) -> bool | None:
+        channel, address = await self.locate(room)
+        try:
+            return await channel.can_read(address, account.partition(":")[2])
+        except ChannelError as error:
+            raise Problem(f"{room.channel} did not say who is in that group: {error}") from None
