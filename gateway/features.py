@@ -24,8 +24,9 @@ from agent_core.features.schedules.schedules import Schedules
 from agent_core.features.spending import Spending
 from agent_core.features.subagents.delegation import SubAgents
 from agent_core.features.subagents.swarm import Swarms
-from agent_core.features.tools.attachments import Attachments, SaveAttachments
+from agent_core.features.tools.attachments import Attachments
 from agent_core.features.tools.file_tools import FileTools
+from agent_core.features.tools.saving import SaveAttachments
 from agent_core.features.tools.shell import Shell
 from agent_core.features.tools.web import WebTools
 from agent_core.features.tools.workspace import Workspaces

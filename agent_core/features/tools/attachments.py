@@ -3,9 +3,7 @@
 import asyncio
 import os
 import re
-from contextlib import suppress
 from importlib.util import find_spec
-from itertools import count
 from pathlib import Path
 
 from agent_core.billing.ledger import Ledger
@@ -13,18 +11,15 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question
 from agent_core.features.tools import child, media
-from agent_core.features.tools.reading import page
 from agent_core.features.tools.settings import ToolSettings
 from agent_core.features.tools.workspace import Workspaces
 from agent_core.history.records import text_block
 from agent_core.privacy.label import is_private, make_private
-from agent_core.privacy.private_paths import PRIVATE, path_is_private
+from agent_core.privacy.private_paths import path_is_private
 from agent_core.store import Json
-from agent_core.tool import Call, Result
 from agent_core.turn.events import Activity
-from agent_core.util import paths
 from agent_core.util.slots import Slots
-from agent_core.util.text import as_data, digest, escaped
+from agent_core.util.text import as_data, escaped
 
 MAX_BYTES = 50 * 2**20  # of one file
 MAX_TOGETHER = 100 * 2**20
@@ -136,58 +131,3 @@ class Attachments(Feature):
             file |= {"at": len(question.blocks), "local": plain, "cloud": block}
             block = text_block(text)
         question.blocks.append(block)
-
-
-class SaveAttachments(Feature):
-    """Saves attachments in the workspace. It runs after routing, because a private turn's files
-    go to private/, and its model gets a PDF's text instead of the pages."""
-
-    def __init__(self, agent: Core, workspaces: Workspaces) -> None:
-        super().__init__(agent)
-        self._workspaces = workspaces
-
-    async def before_turn(self, ctx: Context, question: Question) -> None:
-        if not (question.attachments or ctx.turn.private):
-            return
-        if self._workspaces.confined(ctx):
-            question.notes.append(f"This turn is private: files can be written only in {PRIVATE}/.")
-        for file in question.attachments:
-            if "at" in file:  # local models read no PDFs
-                question.blocks[file["at"]] = file["local" if ctx.turn.private else "cloud"]
-            try:
-                saved = await _store(ctx, self._workspaces, file["name"], file["data"])
-                if "at" in file:
-                    file["cloud"]["source"]["path"] = os.path.join(ctx.folder, saved)
-                question.notes.append(f'The file is in the workspace as "{saved}".')
-            except Problem as problem:
-                ctx.turn.notes.append(f"{escaped(file['name'])} was not saved. {problem}")
-                question.notes.append(f'The file "{file["name"]}" could not be saved.')
-        question.attachments = ()
-
-    async def after_tool(self, ctx: Context, call: Call, result: Result) -> None:
-        ours = call.name in ("read_file", "web_fetch")
-        if ours and any(block["type"] == "document" for block in result.blocks):
-            if ctx.turn.private:
-                result.text, result.blocks = page(result.text, 0), ()
-            else:
-                result.text = "The PDF follows."
-                if call.name == "read_file":
-                    place = self._workspaces.locate(ctx, call.input["path"])
-                    if place.base == ctx.scope.workspace:  # so the conversation needs no copy
-                        result.blocks[0]["source"]["path"] = place.relative
-
-
-async def _store(ctx: Context, workspaces: Workspaces, name: str, data: bytes) -> str:
-    """Save it under a free name. A turn that is retried reuses the copy that it saved before."""
-    folder = workspaces.private(ctx) if workspaces.confined(ctx) else workspaces.root(ctx)
-    stem, suffix = Path(name).stem, Path(name).suffix
-    for number in count():
-        tag = f"-{digest(ctx.turn.id)[:6]}-{number}" if number else ""
-        path = folder / f"{stem}{tag}{suffix}"
-        if not os.path.lexists(path):
-            await workspaces.write(ctx, workspaces.locate(ctx, str(path)), data)
-            break
-        with suppress(OSError):
-            if await asyncio.to_thread(paths.read, path, len(data)) == data:
-                break
-    return str(path.relative_to(workspaces.root(ctx)))
