@@ -5,6 +5,8 @@ import logging
 import re
 import time
 from contextlib import suppress
+from dataclasses import replace
+from html import escape
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,16 +17,19 @@ from channels.base import (
     Attachment,
     Capabilities,
     ChannelError,
+    ChatGone,
     Finding,
     Inbox,
     Limit,
     Part,
+    Place,
     PostGone,
 )
 from channels.telegram.api import Api, Migrated
 from channels.telegram.dialect import TelegramHtml
+from channels.telegram.events import is_inside
 from channels.telegram.listener import Listener
-from channels.telegram.reading import COMMENTS
+from channels.telegram.reading import COMMENTS, post_of
 from channels.telegram.settings import TelegramSettings
 from channels.transport.http import HttpChannel
 from channels.transport.payloads import Json
@@ -32,6 +37,7 @@ from channels.transport.payloads import Json
 log = logging.getLogger(__name__)
 
 MAX_DOWNLOAD = 20 * 2**20
+PRIVACY_FIX = "Make it an admin, or turn /setprivacy off in @BotFather and add it again."
 _BAD_MARKUP = re.compile(r"(?i)entities|too.long|non-empty|is empty")
 
 
@@ -71,7 +77,17 @@ class Telegram(HttpChannel[Api]):
         if part.buttons:
             keys = [{"text": key.label, "callback_data": key.value} for key in part.buttons]
             arguments["reply_markup"] = {"inline_keyboard": [[key] for key in keys]}
+        part = _with_mention(part)
         if not replace:
+            question = _locate(to, part.reply_to) if part.reply_to else None
+            if question and question["chat_id"] == to.chat:  # or it stayed in the old group
+                # An answer to a deleted comment should not leave the comments, so that may fail.
+                optional = not (to.thread or "").startswith(COMMENTS)
+                linked = {"reply_parameters": _reply(question["message_id"], optional)}
+                with suppress(PostGone):
+                    return _post_id(
+                        to, await self._write("sendMessage", to, part, arguments | linked)
+                    )
             return _post_id(to, await self._write("sendMessage", to, part, arguments))
         try:
             await self._write("editMessageText", to, part, arguments | _locate(to, replace))
@@ -101,6 +117,34 @@ class Telegram(HttpChannel[Api]):
             raise ChannelError(f"it is larger than {limit // 2**20} MB")
         return await self.api.download(attachment.ref, limit)
 
+    async def describe(self, to: Address) -> Place:
+        chat, bot = await asyncio.gather(self._ask("getChat", to), self.api.call("getMe", None, 10))
+        sees_all = (
+            not to.group or bot.get("can_read_all_group_messages") or await self._is_admin(to)
+        )
+        blind = "" if sees_all else f"The bot is in Telegram's privacy mode. {PRIVACY_FIX}"
+        return Place(chat.get("title", ""), chat.get("description", ""), blind=blind)
+
+    async def can_read(self, to: Address, user: str) -> bool | None:
+        if not await self._is_admin(to):  # only an admin is sure to get a true answer
+            return None
+        return is_inside(await self._ask("getChatMember", to, user_id=user))
+
+    async def direct_chat(self, user: str) -> str:
+        """A post there fails with ChatGone until that person has written to the bot."""
+        return user
+
+    async def _is_admin(self, to: Address) -> bool:
+        bot_id = self._settings.telegram_bot_token.partition(":")[0]
+        member = await self._ask("getChatMember", to, user_id=bot_id)
+        if not is_inside(member):
+            raise ChatGone("Telegram: the bot is no longer in that group")
+        return bool(member["status"] == "administrator")
+
+    async def _ask(self, method: str, to: Address, **arguments: str) -> Any:
+        """A question about the whole chat, whichever topic `to` names."""
+        return await self._call(method, Address(to.chat), arguments, timeout=10)
+
     async def _write(self, method: str, to: Address, part: Part, arguments: Json) -> Any:
         try:
             return await self._call(
@@ -120,11 +164,11 @@ class Telegram(HttpChannel[Api]):
             arguments["message_thread_id"] = root = int(to.thread.removeprefix(COMMENTS))
             if to.thread.startswith(COMMENTS):
                 # Only a reply joins the comments. Without the post, the group gets the answer.
-                reply = {"message_id": root, "allow_sending_without_reply": True}
-                arguments["reply_parameters"] = reply
+                arguments.setdefault("reply_parameters", _reply(root))
         try:
             return await self.api.call(method, arguments, timeout)
         except Migrated as moved:
+            arguments.pop("reply_parameters", None)  # that number is another message there
             return await self.api.call(method, arguments | {"chat_id": moved.chat}, timeout)
 
     async def _identify(self) -> list[Json]:
@@ -138,8 +182,7 @@ class Telegram(HttpChannel[Api]):
         findings = [Finding("ok", f"Telegram: @{name}, at https://t.me/{name}")]
         if not bot.get("can_read_all_group_messages"):
             text = "Telegram's privacy mode is on: in groups, @mentions do not reach the bot"
-            fix = "Make it an admin, or turn /setprivacy off in @BotFather and add it again."
-            findings.append(Finding("note", text, fix))
+            findings.append(Finding("note", text, PRIVACY_FIX))
         if hook["url"] and hook["url"] != self._settings.telegram_webhook_url:
             text = f"A webhook sends this bot's messages to {urlsplit(hook['url']).hostname}"
             fix = (
@@ -156,9 +199,25 @@ class Telegram(HttpChannel[Api]):
         return findings
 
 
+def _with_mention(part: Part) -> Part:
+    if not part.mention:
+        return part
+    user, name = part.mention
+    # Without its @, a name cannot notify someone else if the post goes as plain text.
+    name = " ".join(name.replace("@", " ").split())[:64] or user
+    link = f'<a href="tg://user?id={escape(user)}">{escape(name, quote=False)}</a>'
+    gap = "\n" if part.text.startswith(("<pre", "<blockquote")) else " "
+    return replace(part, text=link + gap + part.text, plain=name + gap + part.plain)
+
+
+def _reply(number: int, optional: bool = True) -> Json:
+    return {"message_id": number, "allow_sending_without_reply": optional}
+
+
 def _post_id(to: Address, post: Json) -> str:
     """It names its chat too if the post followed the group to a new id."""
-    return f"{post['chat']['id']}/{post['message_id']}".removeprefix(f"{to.chat}/")
+    chat = str(post["chat"]["id"])
+    return post_of(post) if chat == to.chat else f"{chat}/{post['message_id']}"
 
 
 def _locate(to: Address, post: str) -> Json:

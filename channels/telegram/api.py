@@ -17,7 +17,7 @@ from channels.telegram.settings import TelegramSettings
 from channels.transport.http import cause_of, fetch
 from channels.transport.payloads import Json
 
-_POST_GONE = ("message to edit not found", "message to delete not found", "message can't be")
+_POST_GONE = ("to edit not found", "to delete not found", "replied not found", "message can't be")
 _CHAT_GONE = ("chat not found", "thread not found", "topic_deleted")  # a closed topic can reopen
 
 

@@ -10,7 +10,7 @@ from channels.markup.styled import ADDRESS, StyledDialect
 
 class TelegramHtml(StyledDialect):
     max_length = 4096
-    max_spans = 100
+    max_spans = 99  # of Telegram's 100, one is kept for `Part.mention`
     # Telegram removes some characters before it looks for names.
     _NAME = r"@(?<![A-Za-z0-9]@)(?=[A-Za-z0-9_\r\u2028-\u202e\u030a\u0333\u033f]|\Z)"
     _MENTION = re.compile(rf"({ADDRESS})|{_NAME}[A-Za-z0-9_]*")

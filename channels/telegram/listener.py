@@ -12,7 +12,9 @@ from typing import Any
 
 from channels.base import ChannelError, Inbox, IncomingMessage, Misconfigured, TryAgain
 from channels.telegram.api import Api
-from channels.telegram.reading import COMMENTS, Reader, move_in
+from channels.telegram.events import arrival_in, departure_in, move_in
+from channels.telegram.pieces import Pieces
+from channels.telegram.reading import COMMENTS, Reader
 from channels.telegram.settings import TelegramSettings
 from channels.transport.containers import Tasks
 from channels.transport.payloads import Json, read_or_skip
@@ -20,7 +22,7 @@ from channels.transport.retry import retry
 
 log = logging.getLogger(__name__)
 
-KINDS = ["message", "callback_query"]
+KINDS = ["message", "edited_message", "callback_query", "chat_member"]
 POLL_SECONDS = 15
 LINKED_SECONDS = 60  # how long it is remembered whether a group is linked to a channel
 
@@ -28,6 +30,7 @@ LINKED_SECONDS = 60  # how long it is remembered whether a group is linked to a 
 class Listener:
     def __init__(self, api: Api, inbox: Inbox, bot: Json) -> None:
         self._api, self._inbox, self._reader = api, inbox, Reader(bot, inbox.commands)
+        self._bot_id, self._pieces = bot["id"], Pieces()
         self._background = Tasks()
         self._linked: dict[str, bool] = {}
         self._linked_until = 0.0
@@ -95,34 +98,37 @@ class Listener:
             raise Misconfigured(f"{fault}. {fix}") from None
 
     async def _take(self, updates: list[Any]) -> None:
-        """Return once every update is stored, or found not to be for the bot."""
+        """Return once every update is stored, or found to be of no use."""
+        batch, others, presses = [], [], []
         for update in updates:
+            if not (message := read_or_skip(self._reader.read, update)):
+                others.append(update)
+                continue
+            album = update.get("message", {}).get("media_group_id")
+            batch.append((await self._check_thread(message), album))
+            if message.pressed:
+                presses.append({"callback_query_id": update["callback_query"]["id"]})
+        for update in others:
             if move := read_or_skip(move_in, update):
                 await self._inbox.moved(*move)
-        messages = [read_or_skip(self._reader.read, update) for update in updates]
-        if any(message and message.album for message in messages):
-            # The caption that names the bot may be on an album's last file.
-            messages = [read_or_skip(self._reader.read, update) for update in updates]
-        # Every thread is looked up before any message is accepted, so that they keep their order.
-        placed = [
-            (await self._check_thread(message), update)
-            for message, update in zip(messages, updates, strict=True)
-            if message
-        ]
-        work = [self._accept(message, update) for message, update in placed]
-        if len(work) == 1:
-            return await work[0]
-        for outcome in await asyncio.gather(*work, return_exceptions=True):
-            if outcome:
-                raise outcome
-        return None
+            elif arrival := read_or_skip(arrival_in, update, self._bot_id):
+                await self._inbox.joined(*arrival)
+        if batch:
+            await self._inbox.accept_all(self._pieces.join(batch))
+        for update in others:  # last, so that someone's parting words do not count as a return
+            if departure := read_or_skip(departure_in, update, self._bot_id):
+                await self._inbox.left(*departure)
+        for press in presses:
+            self._background.spawn(self._try("answerCallbackQuery", press))
 
     async def _check_thread(self, message: IncomingMessage) -> IncomingMessage:
         """Only a channel's discussion group has comments. Elsewhere, replies start no thread."""
         to = message.address
-        if (to.thread or "").startswith(COMMENTS) and not await self._has_channel(to.chat):
-            return replace(message, address=replace(to, thread=None))
-        return message
+        if not (to.thread or "").startswith(COMMENTS) or await self._has_channel(to.chat):
+            return message
+        to = replace(to, thread=None)
+        parent = message.parent and replace(message.parent, address=to)
+        return replace(message, address=to, parent=parent)
 
     async def _has_channel(self, chat: str) -> bool:
         if time.monotonic() > self._linked_until:
@@ -134,12 +140,6 @@ class Listener:
                 linked = True  # an answer within the chain of replies is seen either way
             self._linked[chat] = linked
         return self._linked[chat]
-
-    async def _accept(self, message: IncomingMessage, update: Json) -> None:
-        await self._inbox.accept(message)
-        if message.pressed:
-            query = {"callback_query_id": update["callback_query"]["id"]}
-            self._background.spawn(self._try("answerCallbackQuery", query))
 
     async def _try(self, method: str, arguments: Json) -> None:
         try:

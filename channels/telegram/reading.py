@@ -1,39 +1,22 @@
-"""Telegram's updates, as messages that people addressed to the bot."""
+"""Telegram's updates, as the messages that the gateway takes."""
 
 import re
-from collections.abc import Collection
+import time
+import zlib
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from channels.base import UNKNOWN, Address, Attachment, IncomingMessage
-from channels.telegram.rich import RichText
+from channels.telegram.content import COMMAND, Content, content_of
+from channels.telegram.pieces import more_may_follow
+from channels.telegram.shared import name_of
 from channels.transport.containers import Recent
 from channels.transport.payloads import Json
 
 #: Begins the `Address.thread` of the comments under a channel's post. A topic's is a bare number.
 COMMENTS = "comments-"
 
-_COMMAND = re.compile(r"(/\w+)(?:@(\w+))?(?=\s|$)", re.ASCII)
-_FILES = {  # the name and type of each kind, where the message gives none
-    "photo": ("photo.jpg", "image/jpeg"),
-    "voice": ("voice.ogg", "audio/ogg"),
-    "voice_note": ("voice.ogg", "audio/ogg"),  # within a rich message
-    "audio": ("audio.mp3", "audio/mpeg"),
-    "video": ("video.mp4", "video/mp4"),
-    "document": ("file", "application/octet-stream"),
-}
-_UNREADABLE = {
-    "sticker": "a sticker",
-    "animation": "an animation",
-    "video_note": "a video message",
-    "location": "a location",
-    "contact": "a contact",
-    "poll": "a poll",
-    "dice": "a dice roll",
-    "story": "a story",
-    "game": "a game",
-    "checklist": "a checklist",
-    "paid_media": "paid media",
-}
 #: The fields that mark a service message, such as of a join or a pin. It gets no answer.
 _SERVICE = re.compile(
     r"(new|left|delete)_chat_|chat_(owner|background)_|migrate_|video_chat_|checklist_tasks_"
@@ -41,179 +24,227 @@ _SERVICE = re.compile(
     r"|\w+_(created|changed|shared|completed|payment)$|pinned_message|boost_added|passport_data"
     r"|connected_website|write_access_allowed|proximity_alert_triggered|web_app_data"
 )
+Key = tuple[int, int]  # a chat's id, and the number of a message or topic in it
 
 
-def move_in(update: Json) -> tuple[str, str] | None:
-    """The old and new id of a group that became a supergroup. Each of the two chats says so."""
-    message = update.get("message") or {}
-    if "migrate_to_chat_id" in message:
-        return str(message["chat"]["id"]), str(message["migrate_to_chat_id"])
-    if "migrate_from_chat_id" in message:
-        return str(message["migrate_from_chat_id"]), str(message["chat"]["id"])
-    return None
+def post_of(message: Json) -> str:
+    """A basic group's post names its chat, as numbers start again if it becomes a supergroup."""
+    chat, number = message["chat"], message["message_id"]
+    return f"{chat['id']}/{number}" if chat["type"] == "group" else str(number)
 
 
 class Reader:
+    """It remembers a little about recent messages, since a bot cannot look one up."""
+
     def __init__(self, bot: Json, commands: Collection[str]) -> None:
         self._commands = {"start", *commands}
         self._id, self._name = bot["id"], bot["username"].lower()
-        self._albums: Recent[str, None] = Recent()  # only one of an album's files names the bot
+        self._albums: Recent[tuple[int, str], dict[int, Content]] = Recent()
+        self._topics: Recent[Key, str] = Recent()  # their names
+        self._ordinary: Recent[Key, None] = Recent()  # known to be no channel's post
+        self._versions: Recent[Key, tuple[int, int]] = Recent()  # a checksum, and its update
 
     def read(self, update: Json) -> IncomingMessage | None:
         if press := update.get("callback_query"):
-            if "data" not in press or "message" not in press:
-                return None
-            return IncomingMessage(
-                id=f"press:{press['id']}",
-                sender=str(press["from"]["id"]),
-                sender_name=_name(press["from"]),
-                address=_address(press["message"]),
-                text=str(press["data"]),
-                pressed=True,
-                communities=_communities(press["message"]),
-            )
-        message = update.get("message")
-        # With `sender_chat`, `from` is a stand-in that many people share.
-        if not message or "sender_chat" in message or message["from"].get("is_bot"):
+            return self._press(press) if "data" in press and "message" in press else None
+        edited = "edited_message" in update
+        if not (message := update.get("edited_message" if edited else "message")):
             return None
         if "text" not in message and any(map(_SERVICE.match, message)):
+            self._note_topic(message)
             return None
-        address = _address(message)
-        text, addressed, parts = self._content(message)
-        if command := _COMMAND.match(text):
+        chat, address, author = message["chat"]["id"], self._address(message), self._author(message)
+        if author != "person" and not address.group:
+            return None
+        content = self._content(message)
+        if album := message.get("media_group_id"):
+            self._albums.setdefault((chat, album), {})[message["message_id"]] = content
+        text, context = _words(message, content)
+        version = self._new_version(update, message, content)
+        # A live location's every move, and some reactions, also come as edits.
+        if edited and (version is None or "edit_date" not in message or "location" in message):
+            return None
+        replied = message.get("reply_to_message")
+        if replied and "forum_topic_created" in replied:  # all in a topic seems to reply to this
+            self._topics.setdefault((chat, replied["message_id"]), _topic_name(replied))
+            replied = None
+        parent = self._parent(replied, address) if replied else None
+        to_us = bool(parent and parent.author == "self")
+        addressed = not address.group or to_us or (content.names_bot and not context)
+        if command := COMMAND.match(text):
             if (command[2] or self._name).lower() != self._name and address.group:
-                return None
-            # Without our name, it is for us only if it is one of our commands.
-            addressed = addressed or bool(command[2]) or command[1][1:].lower() in self._commands
-            text = command[1] + text[command.end() :]
-        parent = message.get("reply_to_message") or {}
-        if "forum_topic_created" in parent:  # everything in a topic seems to reply to this
-            parent = {}
-        author = parent.get("from", {}).get("id")
-        album = message.get("media_group_id")
-        if address.group and not (addressed or author == self._id or album in self._albums):
-            return None
-        if album:
-            self._albums[album] = None
-        files, unreadable = _attachments(parts), next(filter(None, map(_unreadable, parts)), "")
+                addressed = False
+            else:  # without our name, it is for us only if it is one of our commands
+                addressed |= bool(command[2]) or command[1][1:].lower() in self._commands
+                text = command[1] + text[command.end() :]
+        addressed &= author == "person" and not edited
+
+        files, unreadable = content.files, content.unreadable
         # A caption without a file that we know belongs to a kind that we do not.
-        if not (files or unreadable) and ("caption" in message or not (text or addressed)):
+        if not (files or unreadable) and (
+            "caption" in message or not (content.text or content.names_bot)
+        ):
             unreadable = UNKNOWN
-        if forwarded := message.get("forward_origin"):
-            text = text and f"Forwarded from {_origin(forwarded)}:\n{text}"
-        whole, _, parent_parts = self._content(parent)
-        theirs = [] if files or command or author == self._id else _attachments(parent_parts)
-        theirs = [file for file in theirs if not file.voice]
-        if forwarded or theirs:
-            files = [replace(file, quoted=True) for file in files + theirs]
-        if parent and not theirs and (unseen := _unseen(parent_parts, whole)):
-            whole = f"{whole}\n[It holds {unseen}, which you cannot see.]".strip()
-        part = message.get("quote", {}).get("text")
+        # A voice note counts as the sender's words, not as the file that they ask about.
+        about_parent = addressed and not (command or to_us) and all(file.voice for file in files)
+        quoted, theirs = self._quote(message, replied, about_parent) if replied else ("", ())
+        if context:
+            files, theirs = (), [*files, *theirs]
+        if theirs:
+            files = [*files, *(replace(file, quoted=True) for file in theirs)]
+        if part := message.get("quote", {}).get("text"):
+            quoted = f"{part}\n\nIt is part of:\n{quoted}" if quoted else part
+        sender, post = _sender(message), self._id_of(message)
+        to_another = parent and not to_us and parent.sender != str(sender["id"])
+        topic = message.get("is_topic_message") and (chat, message["message_thread_id"])
         return IncomingMessage(
-            # Message numbers start again in the chats of another bot.
-            id=f"{self._id}:{address.chat}:{message['message_id']}",
-            sender=str(message["from"]["id"]),
-            sender_name=_name(message["from"]),
+            id=f"{post}:{message['edit_date']}:{version}" if edited else post,
+            sender=str(sender["id"]),
+            sender_name=name_of(sender),
+            address=address,
+            text=text,
+            sent_at=float(message.get("date", 0)),
+            quoted=quoted,
+            attachments=files,
+            album=more_may_follow(message),
+            unreadable=unreadable,
+            communities=_communities(address),
+            context=context,
+            post=post_of(message),
+            parent=parent,
+            addressed=addressed,
+            aside=bool(to_another) or (content.opens_with_name and not context),
+            author=author,
+            edited=edited,
+            mentions=() if context else content.mentions,
+            thread_title=self._topics.get(topic, "") if topic else "",
+        )
+
+    def _press(self, press: Json) -> IncomingMessage:
+        address = self._address(press["message"])
+        return IncomingMessage(
+            id=f"press:{press['id']}",
+            sender=str(press["from"]["id"]),
+            sender_name=name_of(press["from"]),
+            address=address,
+            text=str(press["data"]),
+            pressed=True,
+            communities=_communities(address),
+        )
+
+    def _parent(self, message: Json, address: Address) -> IncomingMessage:
+        content, sender = self._content(message), _sender(message)
+        text, context = _words(message, content)
+        return IncomingMessage(
+            id=self._id_of(message),
+            sender=str(sender.get("id", "")),
+            sender_name=name_of(sender),
             address=address,
             text=text,
             sent_at=message.get("date", 0),
-            quoted=f"{part}\n\nIt is part of:\n{whole}" if part and whole else part or whole,
-            attachments=files,
-            album=bool(album),
-            unreadable=unreadable,
-            communities=_communities(message),
+            attachments=content.files,
+            unreadable=content.unreadable,
+            context=context,
+            post=post_of(message),
+            addressed=False,
+            author=self._author(message),
         )
 
-    def _content(self, message: Json) -> tuple[str, bool, list[Json]]:
-        """Its text, whether that names the bot, and the parts of it that can each hold a file."""
-        if "rich_message" not in message:
-            return *self._words(message), [message]
-        rich = RichText(message["rich_message"].get("blocks", []), self._id, self._name)
-        return rich.text, rich.mentions_bot, rich.blocks
+    def _quote(
+        self, message: Json, replied: Json, with_files: bool
+    ) -> tuple[str, Sequence[Attachment]]:
+        """The words and files of the message replied to, and of the rest of its album."""
+        album = self._albums.get((message["chat"]["id"], replied.get("media_group_id", "")), {})
+        by_number = album | {replied["message_id"]: self._content(replied)}
+        pieces = [by_number[number] for number in sorted(by_number)]
+        text = "\n".join(piece.text for piece in pieces if piece.text)
+        files = [file for piece in pieces for file in piece.files]
+        if not (files and with_files):
+            names = (f"the file {file.name}" for file in files)
+            unseen = pieces[0].unreadable or next(names, "" if text else UNKNOWN)
+            if unseen:
+                text = f"{text}\n[It holds {unseen}, which you cannot see.]".strip()
+        if source := _source(replied):
+            text = f"[It is {source}.]\n{text}".strip()
+        return text, files if with_files else ()
 
-    def _words(self, message: Json) -> tuple[str, bool]:
-        """The text with its links and strikes, less the bot's name; and whether it named it."""
-        text: str = message.get("text") or message.get("caption") or ""
-        entities = message.get("entities") or message.get("caption_entities")
-        if not entities:
-            return text.rstrip(), False
-        units = text.encode("utf-16-le", "surrogatepass")  # entities count UTF-16 units
-        edits, mentioned = [], False  # from where to where, and what stands there instead
-        for entity in entities:
-            start, end = 2 * entity["offset"], 2 * (entity["offset"] + entity["length"])
-            if entity["type"] == "text_link":
-                edits.append((end, end, f" ({entity['url']})"))
-            elif entity["type"] == "strikethrough":
-                edits += (start, start, "~~"), (end, end, "~~")
-            elif entity.get("user", {}).get("id") == self._id or (
-                entity["type"] == "mention"
-                and units[start:end].decode("utf-16-le", "replace").lower() == f"@{self._name}"
-            ):
-                edits.append((start, end + 2 * units.startswith(b" \0", end), ""))
-                mentioned = True
-        kept, at = bytearray(), 0
-        for start, end, instead in sorted(edits):
-            kept += units[at:start] + instead.encode("utf-16-le", "replace")
-            at = max(at, end)
-        text = (kept + units[at:]).decode("utf-16-le", "replace")
-        return text.strip() if mentioned else text.rstrip(), mentioned
+    def _content(self, message: Json) -> Content:
+        return content_of(message, self._id, self._name)
 
+    def _id_of(self, message: Json) -> str:
+        """Message numbers start again in the chats of another bot."""
+        return f"{self._id}:{message['chat']['id']}:{message['message_id']}"
 
-def _address(message: Json) -> Address:
-    chat = message["chat"]
-    return Address(str(chat["id"]), _thread(message), chat["type"] != "private")
+    def _author(self, message: Json) -> Literal["person", "bot", "self"]:
+        """Whoever writes in a chat's name counts as a bot, since nobody can be billed for it."""
+        sender = _sender(message)
+        if sender.get("id") == self._id:
+            return "self"
+        return "bot" if "sender_chat" in message or sender.get("is_bot") else "person"
 
+    def _new_version(self, update: Json, message: Json, content: Content) -> int | None:
+        """A checksum of what the message says, or None if an earlier update said the same."""
+        key, number = (message["chat"]["id"], message["message_id"]), update["update_id"]
+        files = "".join(f"\0{file.name}\0{file.size}" for file in content.files)
+        checksum = zlib.crc32((content.text + files).encode(errors="replace"))
+        before = self._versions.get(key)
+        if before and before[0] == checksum and before[1] != number:
+            return None
+        self._versions[key] = checksum, number
+        return checksum
 
-def _thread(message: Json) -> str | None:
-    """Any reply in a supergroup has a thread id, which names the first message of its chain.
+    def _note_topic(self, message: Json) -> None:
+        if name := _topic_name(message):
+            number = message.get("message_thread_id") or message["message_id"]
+            self._topics[message["chat"]["id"], number] = name
 
-    A reply to a reply does not show whether that was a channel's post, so it counts as a comment
-    until the listener finds that the group has no channel.
-    """
-    if not (root := message.get("message_thread_id")):
-        return None
-    if message.get("is_topic_message"):
-        return str(root)
-    parent = message.get("reply_to_message") or {}
-    ordinary = parent.get("message_id") == root and not parent.get("is_automatic_forward")
-    return None if ordinary else f"{COMMENTS}{root}"
+    def _address(self, message: Json) -> Address:
+        chat = message["chat"]
+        return Address(str(chat["id"]), self._thread(message), chat["type"] != "private")
 
+    def _thread(self, message: Json) -> str | None:
+        """Any reply in a supergroup has a thread id, which names the first message of its chain.
 
-def _communities(message: Json) -> tuple[str, ...]:
-    return () if message["chat"]["type"] == "private" else (str(message["chat"]["id"]),)
-
-
-def _name(person: Json) -> str:
-    return f"{person.get('first_name', '')} {person.get('last_name', '')}".strip()
-
-
-def _unreadable(part: Json) -> str:
-    return next((what for kind, what in _UNREADABLE.items() if kind in part), "")
-
-
-def _unseen(parts: list[Json], text: str) -> str:
-    """What a message holds beside its text."""
-    kinds = [*map(_unreadable, parts), *(f"the file {file.name}" for file in _attachments(parts))]
-    return next(filter(None, kinds), "" if text else UNKNOWN)
+        A reply to a reply does not show whether that was a channel's post. Unless that message was
+        seen, it counts as a comment until the listener finds that the group has no channel.
+        """
+        root = message.get("message_thread_id")
+        if message.get("is_topic_message"):
+            return str(root)
+        chat, parent = message["chat"]["id"], message.get("reply_to_message") or {}
+        first = (parent if parent.get("message_id") == root else None) if root else message
+        if first and not first.get("is_automatic_forward"):
+            self._ordinary[chat, first["message_id"]] = None
+        return f"{COMMENTS}{root}" if root and (chat, root) not in self._ordinary else None
 
 
-def _origin(forward: Json) -> str:
-    chat = forward.get("chat") or forward.get("sender_chat") or {}
-    name = _name(forward.get("sender_user", {})) or forward.get("sender_user_name")
-    return str(name or chat.get("title", "someone"))
+def _words(message: Json, content: Content) -> tuple[str, Sequence[tuple[str, str]]]:
+    """The sender's own words, and those of others. A forward has none of the sender's."""
+    if not (source := _source(message)):
+        return content.text, ()
+    held = ", ".join(file.name for file in content.files) or content.unreadable or UNKNOWN
+    return "", [(source, content.text or f"[{held}]")]
 
 
-def _attachments(parts: list[Json]) -> list[Attachment]:
-    # An animation comes with a copy of itself as a document.
-    return [file for part in parts if (file := _attachment(part)) and not _unreadable(part)]
+def _source(message: Json) -> str:
+    """Who wrote a forward, and when. A channel's post in its discussion group is its own."""
+    if not (origin := message.get("forward_origin")) or message.get("is_automatic_forward"):
+        return ""
+    author = origin.get("sender_user") or origin.get("chat") or origin.get("sender_chat") or {}
+    name = name_of(author) or origin.get("sender_user_name", "someone")
+    date = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(origin["date"]))
+    return f"a forwarded message, written by {name} on {date}"
 
 
-def _attachment(part: Json) -> Attachment | None:
-    for kind, (name, media_type) in _FILES.items():
-        if file := part.get(kind):
-            if kind == "photo":
-                file = max(file, key=lambda size: size["width"] * size["height"])
-            name, media_type = file.get("file_name", name), file.get("mime_type", media_type)
-            size = file.get("file_size", 0)
-            return Attachment(name, media_type, size, file["file_id"], kind.startswith("voice"))
-    return None
+def _sender(message: Json) -> Json:
+    """With `sender_chat`, `from` is a stand-in that many people share."""
+    return message.get("sender_chat") or message.get("from") or {}
+
+
+def _topic_name(message: Json) -> str:
+    topic = message.get("forum_topic_created") or message.get("forum_topic_edited") or {}
+    return str(topic.get("name", ""))
+
+
+def _communities(address: Address) -> tuple[str, ...]:
+    return (address.chat,) if address.group else ()

@@ -4,6 +4,7 @@ from itertools import count
 from textwrap import indent
 from typing import Any
 
+from channels.telegram.shared import in_words
 from channels.transport.payloads import Json
 
 _MARKS = {"strikethrough": "~~{}~~", "superscript": "^({})", "subscript": "_({})"}
@@ -15,6 +16,7 @@ class RichText:
     def __init__(self, blocks: list[Json], bot_id: int, bot_name: str) -> None:
         self._bot_id, self._bot_name = bot_id, bot_name
         self.mentions_bot = False
+        self.mentions: list[str] = []  # the ids of the other people that it names
         self.blocks: list[Json] = []  # nested ones too, since any of them may hold a file
         self.text = self._join(blocks, "\n\n").strip()
 
@@ -25,6 +27,7 @@ class RichText:
         """Read by its fields, so that a kind which Telegram adds later keeps its words."""
         self.blocks.append(block)
         lines = [
+            in_words(block),
             self._inline(block.get("summary")),
             self._inline(block.get("text") or block.get("expression")),
             self._join(block.get("blocks", [])),
@@ -69,6 +72,8 @@ class RichText:
         if named or text.get("user", {}).get("id") == self._bot_id:
             self.mentions_bot = True
             return ""
+        if "user" in text:
+            self.mentions.append(str(text["user"]["id"]))
         words = self._inline(
             text.get("text") or text.get("alternative_text", text.get("expression"))
         )

@@ -54,7 +54,7 @@ async def test_someone_elses_file_is_not_called_the_askers(world):
 
 @on(Telegram)
 async def test_what_cannot_be_shown_is_named(world):
-    place = await world.platform.send_location(3, 1, 2, group=1)
-    assert "a location" in told(await world.ask(2, thread=place, mention=True))
+    story = await world.platform.send_raw(3, {"story": {}}, group=1)
+    assert "a story" in told(await world.ask(2, thread=story, mention=True))
     said = await world.platform.send_raw(2, {"hologram": {}, "caption": "Q101"})
     assert "came with content of an unknown kind" in told(await world.answered(said, "A101"))

@@ -41,6 +41,12 @@ class Inbox:
         await asyncio.sleep(0.01)  # a write to the store
         self.moves.append((old, new, len(self.messages)))
 
+    async def accept_all(self, messages):
+        await asyncio.gather(*(self.accept(message) for message in messages if message.addressed))
+
+    async def left(self, address, user):
+        pass
+
     async def accept(self, message):
         if fault := self.faults.pop(message.text, None):
             raise fault
@@ -115,7 +121,7 @@ async def test_typing_shows_and_the_menu_lists_the_valid_commands(telegram, chan
     assert not telegram.violations
 
 
-async def test_a_group_is_heard_only_when_it_addresses_the_bot(telegram, channel, inbox):
+async def test_a_command_a_mention_and_a_reply_address_the_bot(telegram, channel, inbox):
     chatter = await telegram.say(2, "chatter with @sim_bot_two", group=1)
     await channel.send(Address(chatter.chat, group=True), HELLO)
     await telegram.say(3, "a bot", group=1, mention=True, from_bot=True)
@@ -159,12 +165,12 @@ async def test_a_reply_brings_the_picture_that_it_asks_about(telegram, inbox):
     assert (message.quoted, message.attachments[0].media_type) == ("my cat", "image/jpeg")
 
 
-async def test_stickers_are_named_and_hidden_addresses_shown(telegram, inbox):
-    (await telegram.say(2, "")).event["message"]["sticker"] = {"file_id": "x"}
+async def test_video_messages_are_named_and_hidden_addresses_shown(telegram, inbox):
+    await telegram.send_raw(2, {"video_note": {"file_id": "x"}})
     link = {"type": "text_link", "offset": 4, "length": 4, "url": "https://a.com"}
     (await telegram.say(2, "see this now")).event["message"]["entities"] = [link]
-    sticker, linked = await inbox.heard(2)
-    assert (sticker.unreadable, linked.text) == ("a sticker", "see this (https://a.com) now")
+    video, linked = await inbox.heard(2)
+    assert (video.unreadable, linked.text) == ("a video message", "see this (https://a.com) now")
 
 
 async def test_a_rich_message_is_read_with_its_structure_links_and_pictures(telegram, inbox):
@@ -249,13 +255,13 @@ async def test_an_unknown_kind_of_message_is_owned_up_to_and_a_notice_is_not(tel
     await telegram.send_raw(2, {"hologram": {}})
     await telegram.send_raw(2, {"hologram": {}, "caption": "nice?"})
     await telegram.send_rich(2, {"type": "hologram"})
-    await telegram.send_rich(2, "Here", {"type": "map", "location": {"latitude": 1}})
+    await telegram.send_rich(2, "Here", {"type": "animation", "animation": {}})
     assert [(message.text, message.unreadable) for message in await inbox.heard(5)] == [
         ("plain", ""),
         ("", "content of an unknown kind"),
         ("nice?", "content of an unknown kind"),
         ("", "content of an unknown kind"),
-        ("Here", "a location"),
+        ("Here", "an animation"),
     ]
 
 

@@ -83,3 +83,20 @@ async def test_an_answer_under_way_follows_its_group_to_the_new_id(world, app):
     new = await world.platform.upgrade(OWNER, 1)
     await world.platform.wait_for(new, "FINIS")
     assert world.platform.transcript(new) == text
+
+
+@pytest.mark.parametrize("where", [{}, {"group": 1}], ids=["direct", "group"])
+async def test_a_split_paste_is_one_question(world, app, where):
+    telegram = world.platform
+    await app()
+    said = await telegram.say(2, "Q101 " + "Pay rent. " * 400, mention=bool(where), **where)
+    await until(lambda: not telegram.pending)
+    await telegram.say(2, "No parrots.", **where)
+    assert "No parrots" in (await world.answered(said, "A101")).all_text
+
+
+async def test_a_forwarded_command_is_read_and_not_run(world, app):
+    await app()
+    await world.platform.forward(2, "/remember I have diabetes", "Ada")
+    call = await world.ask(2, "is this serious?")
+    assert "written by Ada" in call.all_text and "/remember I have diabetes" in call.all_text

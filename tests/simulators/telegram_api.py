@@ -58,6 +58,8 @@ class Chat:
     #: Why the bot cannot post, by topic; 0 stands for the whole chat.
     refusals: dict[int, Unforeseeable] = field(default_factory=dict)
     linked: Json = field(default_factory=dict)  # the channel whose posts are discussed here
+    description: str = ""
+    status: str = "member"  # the bot's own
 
 
 def _int(value: object, default: int = 0) -> int:
@@ -198,6 +200,16 @@ class Telegram(Platform):
         messages[int(said.id)] = new = new | {"edit_date": int(time.time())}
         self._push("edited_message", new, self._hidden(new))
 
+    async def react(self, said: Said) -> None:
+        """A reaction can reach a bot as an edit that changes nothing."""
+        message = self._chats[said.chat].messages[int(said.id)]
+        self._push("edited_message", message, self._hidden(message))
+
+    async def move(self, live_location: Said, latitude: float) -> None:
+        message = dict(self._chats[live_location.chat].messages[int(live_location.id)])
+        message["location"] = message["location"] | {"latitude": latitude}
+        self._push("edited_message", message | {"edit_date": int(time.time())})
+
     async def delete(self, said: Said) -> None:
         del self._chats[said.chat].messages[int(said.id)]
 
@@ -230,8 +242,30 @@ class Telegram(Platform):
         chat = self._join(0, group)
         chat.linked = {"id": -1002_000_000_000 - group, "type": "channel", "title": f"C{group}"}
         content = {"text": text, "sender_chat": chat.linked, "is_automatic_forward": True}
+        content["forward_origin"] = {"type": "channel", "chat": chat.linked, "date": 1}
         message = self._add(chat, RELAY, content)
         return self._said(message, self._hidden(message))
+
+    async def say_anonymously(self, text: str, *, group: int) -> Said:
+        """An admin writes in the group's name."""
+        chat = self._join(0, group)
+        content = {"text": text, "entities": to_entities(text, []), "sender_chat": chat.info}
+        message = self._add(chat, ANONYMOUS, content)
+        return self._said(message, self._hidden(message))
+
+    async def add_bot(self, user: int, group: int) -> Said:
+        chat = self._join(user, group)
+        self._change(chat, user, BOT, "left", "member")
+        return self._said(self._add(chat, self._speaker(chat, user), {"new_chat_members": [BOT]}))
+
+    async def set_status(self, group: int, status: str) -> None:
+        """Make the bot an `administrator` or a `member`, or remove it with `left`."""
+        chat = self._join(0, group)
+        self._change(chat, 1, BOT, chat.status, status)
+        chat.status = status
+
+    def set_description(self, group: int, text: str) -> None:
+        self._join(0, group).description = text
 
     def make_basic_group(self, group: int) -> str:
         """Start `group` as a basic group, and return its id."""
@@ -251,10 +285,13 @@ class Telegram(Platform):
         self._said(self._add(new, ANONYMOUS, arrived))
         return str(new.info["id"])
 
-    async def leave(self, user: int, group: int) -> None:
+    async def leave(self, user: int, group: int, *, quietly: bool = False) -> None:
+        """`quietly` posts no notice, as in a large group."""
         chat, person = self._join(user, group), self._person(user)
         self.members[str(chat.info["id"])].discard(user)
-        self._said(self._add(chat, person, {"left_chat_member": person}))
+        self._change(chat, user, person, "member", "left")
+        if not quietly:
+            self._said(self._add(chat, person, {"left_chat_member": person}))
 
     async def open_topic(self, user: int, name: str, *, group: int | None = None) -> Said:
         """Create a topic in a group (which becomes a forum) or in a DM."""
@@ -266,6 +303,10 @@ class Telegram(Platform):
         message = self._add(chat, self._speaker(chat, user), created)
         message |= {"message_thread_id": message["message_id"], "is_topic_message": True}
         return self._said(message)
+
+    async def rename_topic(self, user: int, topic: Said, name: str) -> None:
+        chat, change = self._chats[topic.chat], {"forum_topic_edited": {"name": name}}
+        self._said(self._add(chat, self._person(user), change, chat.messages[int(topic.id)]))
 
     async def delete_thread(self, topic: Said) -> None:
         """Delete a topic from open_topic. The bot is not told."""
@@ -322,11 +363,22 @@ class Telegram(Platform):
         message = self._add(chat, self._speaker(chat, user), content)
         return self._said(message, self._hidden(message))
 
+    def _change(self, chat: Chat, by: int, who: Json, old: str, new: str) -> None:
+        """A bot hears of others' status only as an admin, and only if it asked to."""
+        change = {"chat": chat.info, "from": self._person(by), "date": int(time.time())}
+        change["old_chat_member"] = {"status": old, "user": who}
+        change["new_chat_member"] = {"status": new, "user": who}
+        if who == BOT:
+            self._push("my_chat_member", change)
+        elif chat.status == "administrator" and "chat_member" in self._allowed:
+            self._push("chat_member", change)
+
     def _hidden(self, message: Json) -> bool:
-        """Privacy mode lets only commands and replies to the bot through from a group."""
+        """Privacy mode lets only commands and replies through to a bot that is no admin."""
         command = (message.get("text") or message.get("caption", "")).startswith("/")
         reply = message.get("reply_to_message", {}).get("from") == BOT
-        return self.privacy_mode and message["chat"]["id"] < 0 and not (command or reply)
+        admin = self._chats[str(message["chat"]["id"])].status == "administrator"
+        return self.privacy_mode and message["chat"]["id"] < 0 and not (command or reply or admin)
 
     def _join(self, user: int, group: int | None) -> Chat:
         if group is None:
@@ -471,8 +523,8 @@ class Telegram(Platform):
     async def _deliver(self, update: Json) -> None:
         """Post an update until it gets a 2xx; the chat's later updates wait behind it."""
         delay, hook = 0, self._webhook
-        message = update.get("edited_message") or update.get("callback_query", update)["message"]
-        async with self._lanes[message["chat"]["id"]]:
+        (event,) = (body for kind, body in update.items() if kind != "update_id")
+        async with self._lanes[event.get("message", event)["chat"]["id"]]:
             while self._session:
                 try:
                     post = self._session.post(hook["url"], json=update, allow_redirects=False)
@@ -581,7 +633,8 @@ class Telegram(Platform):
             raise ApiError("can't parse reply parameters JSON object")
         if key := _int(reply.get("message_id")):
             if key not in chat.messages and not _true(reply.get("allow_sending_without_reply")):
-                raise ApiError("message to be replied not found")
+                deleted = key <= chat.last_id  # which a bot is not told
+                raise (Unforeseeable if deleted else ApiError)("message to be replied not found")
             parent = chat.messages.get(key, parent)
         self._spend(chat)
         message = self._add(chat, BOT, content, parent)
@@ -653,12 +706,13 @@ class Telegram(Platform):
         )
         chat, extra = self._chat(p), {"accent_color_id": 0, "max_reaction_count": 11}
         extra |= {"linked_chat_id": chat.linked["id"]} if chat.linked else {}
+        extra |= {"description": chat.description} if chat.description else {}
         return chat.info | extra | {"accepted_gift_types": dict.fromkeys(gifts.split(), False)}
 
     async def _api_get_chat_member(self, p: Json) -> Json:
         chat, key = self._chat(p), _int(p.get("user_id"))
         if key == BOT["id"]:
-            return {"status": "member", "user": BOT}
+            return {"status": chat.status, "user": BOT}
         if (user := key - int(self.user_id(0))) < 0:
             raise ApiError("invalid user_id specified")
         inside = key == chat.info["id"] or user in self.members[p["chat_id"]]
