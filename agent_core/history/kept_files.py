@@ -141,6 +141,8 @@ class KeptFiles:
     def _from_workspace(self, source: Json) -> str | None:
         """Whatever else has since been put in its place is not shown."""
         with suppress(OSError):
-            data = b64encode(paths.read(self._ctx.scope.workspace / source["path"], source["size"]))
+            data = b64encode(
+                paths.read(self._ctx.scope.shared.workspace / source["path"], source["size"])
+            )
             return text if _name(text := data.decode()) == source["id"] else None
         return None

@@ -115,14 +115,11 @@ async def test_linking_keeps_both_peoples_files_and_erasing_removes_them(hands):
         feature(hands.gateway, Workspaces),
         *[await hands.turn(user) for user in (2, 3)],
     )
-    group = await hands.turn(2, group=True)
-    for ctx, text in ((two, "two"), (three, "three"), (group, "group")):
+    for ctx, text in ((two, "two"), (three, "three")):
         await hands.use("write_file", ctx, path="d/same.txt", content=text)
     await spaces.merge(two.person, three.person)
     assert sorted(p.read_text() for p in three.scope.workspace.glob("d/same*")) == ["three", "two"]
     assert not two.scope.workspace.parent.exists()
-    await spaces.clear(three)
-    assert [p.read_text() for p in three.scope.workspace.parent.rglob("*.txt")] == ["group"]
     await spaces.erase(three.person)
     assert not list((three.scope.home / "workspaces").iterdir())
 

@@ -52,7 +52,9 @@ class SaveAttachments(Feature):
                 result.text = "The PDF follows."
                 if call.name == "read_file":
                     place = self._workspaces.locate(ctx, call.input["path"])
-                    if place.base == ctx.scope.workspace:  # so the conversation needs no copy
+                    if (
+                        place.base == ctx.scope.shared.workspace
+                    ):  # so the conversation needs no copy
                         result.blocks[0]["source"]["path"] = place.relative
 
 

@@ -98,7 +98,7 @@ class Shell(Feature):
 
     async def _notice_private(self, ctx: Context, command: str) -> None:
         workspaces, opened = self._workspaces, self._workspaces.opened(ctx)
-        own = workspaces.rules(ctx, ctx.scope.workspace)
+        own = workspaces.rules(ctx, ctx.scope.shared.workspace)
 
         def private() -> bool:
             if own.cover(f"{ctx.folder}/".lstrip("/")) or own.named_in(command, ctx.folder):
@@ -116,7 +116,7 @@ class Shell(Feature):
             binds.append(Mount(workspaces.skills, SKILLS))
         if confined:
             binds.append(Mount(workspaces.private(ctx), INSIDE / PRIVATE, writable=True))
-        elif (own := workspaces.rules(ctx, ctx.scope.workspace)).patterns:
+        elif (own := workspaces.rules(ctx, ctx.scope.shared.workspace)).patterns:
             workspaces.private(ctx)  # masked even while empty, since a private turn may fill it
             masked = own.within(ctx.folder)
         opened = workspaces.opened(ctx)
@@ -143,7 +143,9 @@ class Shell(Feature):
     async def _run(self, ctx: Context, command: str, *, exclusive: bool) -> Outcome:
         workspaces, runner = self._workspaces, (await self._sandbox.found()).runner
         async with workspaces.locked(ctx, exclusive=exclusive):
-            before = await asyncio.to_thread(self._quota.measure, ctx.scope.workspace, reuse=True)
+            before = await asyncio.to_thread(
+                self._quota.measure, ctx.scope.shared.workspace, reuse=True
+            )
             job = await asyncio.to_thread(self._job, ctx, command)
             # Another command could swap a path that is about to be masked, or mounted by its name.
             racy = any(path != before.root / PRIVATE for path in job.masked)

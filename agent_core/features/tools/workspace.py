@@ -75,8 +75,8 @@ class Workspaces(Feature):
 
     def root(self, ctx: Context) -> Path:
         """The turn's folder, made if need be. Commands can put links in it: read with `paths`."""
-        root = Path(os.path.normpath(ctx.scope.workspace / ctx.folder))
-        if not root.is_relative_to(ctx.scope.workspace):
+        root = Path(os.path.normpath(ctx.scope.shared.workspace / ctx.folder))
+        if not root.is_relative_to(ctx.scope.shared.workspace):
             raise Problem("That folder is outside the workspace.")
         with os_errors_as_problems(ctx.folder or "The workspace"):
             (self.agent.home / "workspaces").mkdir(0o700, exist_ok=True)
@@ -101,14 +101,14 @@ class Workspaces(Feature):
 
     def rules(self, ctx: Context, base: Path) -> Rules:
         """What is private in the workspace, the opened folder or the skills."""
-        if base != ctx.scope.workspace:
+        if base != ctx.scope.shared.workspace:
             return Rules(() if base == self.skills else self.patterns(ctx), base)
         patterns = ("/**",) if self._is_local_only(ctx) else self.patterns(ctx)
         return Rules(patterns, base, workspace=True)
 
     def _marker(self, ctx: Context, kind: str) -> Path:
         """A marker or lock file. It lies beside the workspace, where commands cannot reach it."""
-        return ctx.scope.workspace.with_suffix(f".{kind}")
+        return ctx.scope.shared.workspace.with_suffix(f".{kind}")
 
     def _is_local_only(self, ctx: Context) -> bool:
         return self.agent.settings.model != LOCAL and self._marker(ctx, "local").exists()
@@ -160,7 +160,7 @@ class Workspaces(Feature):
         with os_errors_as_problems(name):
             path = Path(os.path.realpath(root / given))
         if path.is_relative_to(root):
-            return Location(path, ctx.scope.workspace, str(path.relative_to(root)))
+            return Location(path, ctx.scope.shared.workspace, str(path.relative_to(root)))
         # Not through a symlink in the workspace, which could change after the write is approved.
         if (
             opened
@@ -188,7 +188,7 @@ class Workspaces(Feature):
             return place
         private = self.private(ctx)
         # Not `self.rules`: /release can lift the privacy of a whole workspace, but not a pattern's.
-        in_workspace = place.base == ctx.scope.workspace
+        in_workspace = place.base == ctx.scope.shared.workspace
         if Rules(self._patterns, place.base, in_workspace).cover(place.relative):
             return place
         if not in_workspace:
@@ -197,7 +197,7 @@ class Workspaces(Feature):
 
     async def write(self, ctx: Context, place: Location, data: bytes) -> None:
         def write() -> None:
-            if place.base == ctx.scope.workspace:
+            if place.base == ctx.scope.shared.workspace:
                 self.will_change(ctx)
                 self.quota.write(place.base, place.relative, data)
             else:
@@ -261,7 +261,10 @@ class Workspaces(Feature):
     async def clear(self, ctx: Context) -> None:
         """Delete this one workspace: that of the person's DMs, or of this group."""
         await self._remove(ctx.scope.workspace)
-        for file in (self._marker(ctx, "local"), ctx.scope.workspace.with_name(SIZES)):
+        for file in (
+            ctx.scope.workspace.with_suffix(".local"),
+            ctx.scope.workspace.with_name(SIZES),
+        ):
             file.unlink(missing_ok=True)
 
     async def _remove(self, folder: Path) -> None:
