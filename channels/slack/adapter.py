@@ -1,7 +1,9 @@
 """Slack as a Channel."""
 
 import asyncio
+import dataclasses
 import time
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,8 +17,10 @@ from channels.base import (
     ChannelError,
     Finding,
     Inbox,
+    IncomingMessage,
     Limit,
     Part,
+    Place,
     PostGone,
     TryAgain,
 )
@@ -25,9 +29,10 @@ from channels.slack.api import Api, missing_scopes
 from channels.slack.bolt import Bolt
 from channels.slack.dialect import SlackMrkdwn
 from channels.slack.listener import Listener
-from channels.slack.manifest import SCOPES
+from channels.slack.manifest import APPS, SCOPES
 from channels.slack.settings import SlackSettings
 from channels.slack.socket_mode import SocketMode
+from channels.slack.workspace import Workspace
 from channels.transport.containers import Recent, Tasks
 from channels.transport.http import HttpChannel, fetch
 from channels.transport.limiter import RateLimiter
@@ -36,6 +41,13 @@ from channels.transport.payloads import Json
 SECTION = 2990  # a section holds 3,000 characters, and a cut one may need two fences
 # For a link preview, Slack would fetch any address that the model wrote.
 NO_PREVIEWS = {"unfurl_links": False, "unfurl_media": False}
+# Slack does not tell a bot its events or its command's settings, so the scope stands for them too.
+OLD_MANIFEST = Finding(
+    "note",
+    "The Slack app lacks the scope im:write, so it cannot start a direct chat. Its manifest may "
+    "also be too old to report who joins or leaves, and whom /miniclaw names.",
+    f"Under App Manifest at {APPS}, paste the one in docs/slack.md, and reinstall the app.",
+)
 
 
 class Slack(HttpChannel[Api]):
@@ -55,6 +67,9 @@ class Slack(HttpChannel[Api]):
             Limit(500, 60, "bot", ("hint",)),
         ),
         max_upload=50 * 2**20,
+        whispers=True,
+        follows_threads=True,
+        community="workspace",
     )
 
     def __init__(self, settings: SlackSettings) -> None:
@@ -67,6 +82,7 @@ class Slack(HttpChannel[Api]):
         self._reacts = RateLimiter(18)  # Slack allows 20 removals a minute
         self._statuses: Recent[Address, None] = Recent()  # the threads that may show one
         self._tasks = Tasks()
+        self._known: Workspace | None = None
 
     async def close(self) -> None:
         for answered in self._eyes.values():
@@ -74,12 +90,21 @@ class Slack(HttpChannel[Api]):
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=1)
         self._tasks.cancel()
+        if known := self._known:
+            self._known = None
+            known.people.close()
         await super().close()
 
+    async def _workspace(self, *, check_token: bool = False) -> Workspace:
+        if check_token or not self._known:
+            identity = await self.api.get("auth.test")
+            self._known = self._known or Workspace(self.api, identity)
+        return self._known
+
     async def listen(self, inbox: Inbox) -> None:
-        me = await self.api.get("auth.test")
-        listener = Listener(self.api, inbox, me["user_id"], self._latest)
-        bolt = Bolt(self.api, listener, me["team_id"], me["user_id"])
+        workspace = await self._workspace(check_token=True)
+        listener = Listener(self.api, inbox, workspace, self._latest)
+        bolt = Bolt(self.api, listener, workspace.id, workspace.messages.bot)
         catching_up = asyncio.create_task(listener.catch_up())
         try:
             if self._settings.slack_over_http:
@@ -88,16 +113,48 @@ class Slack(HttpChannel[Api]):
                 await SocketMode(self.api, bolt).run(listener.connected)
         finally:
             catching_up.cancel()
+            listener.close()
+
+    async def describe(self, to: Address) -> Place:
+        return await (await self._workspace()).describe(to)
+
+    async def history(self, to: Address) -> AsyncIterator[Sequence[IncomingMessage]]:
+        async for page in (await self._workspace()).history(to):
+            if page:  # it may have held only Slack's own notices
+                yield page
+
+    async def can_read(self, to: Address, user: str) -> bool:
+        """Only members count: not everyone in a workspace may open its public channels."""
+        return await (await self._workspace()).has_member(to.chat, user)
+
+    async def direct_chat(self, user: str) -> str:
+        return await (await self._workspace()).direct_chat(user)
 
     async def send(self, to: Address, part: Part, *, replace: str | None = None) -> str:
+        part = _with_mention(part)
         body = {"channel": to.chat, "text": part.text, "parse": "none", "blocks": _blocks(part)}
+        if to.only_for and replace:
+            raise PostGone("Slack cannot edit a post that only one person sees")
         if post := replace or await self._find_unconfirmed(to, part.key):
             await self.api.post("chat.update", ts=post, **body)
+        elif to.only_for:
+            post = await self._whisper(to, body)
         else:
             post = await self._create(to, part, body)
             self._statuses.pop(to, None)  # a new post clears it, and an edit does not
         self._end_typing(to)
         return post
+
+    async def _whisper(self, to: Address, body: Json) -> str:
+        """Slack hides it in a thread that has no replies, so then it goes to the channel."""
+        body = {key: value for key, value in body.items() if value}
+        if to.thread:
+            with suppress(ChannelError):
+                found = (await self.api.read(to, limit=1))["messages"]
+                if any(m.get("reply_count") or m["ts"] != to.thread for m in found):
+                    body["thread_ts"] = to.thread
+        post = await self.api.post("chat.postEphemeral", user=to.only_for, **body)
+        return str(post["message_ts"])
 
     async def _create(self, to: Address, part: Part, body: Json) -> str:
         body = {key: value for key, value in body.items() if value} | NO_PREVIEWS
@@ -135,14 +192,14 @@ class Slack(HttpChannel[Api]):
         with suppress(PostGone):
             if post.startswith("F"):  # a file's id; a message's is a timestamp
                 await self.api.post("files.delete", file=post)
-            else:
+            elif not to.only_for:
                 await self.api.post("chat.delete", channel=to.chat, ts=post)
         self._end_typing(to)
 
     async def typing(self, to: Address) -> None:
         """Slack has a status only in threads. In a DM, the question gets a 👀 until answered."""
         if to.thread:
-            self._statuses[to] = None
+            self._statuses[_public(to)] = None
             with suppress(ChannelError):  # the method is deprecated, and previews go on without it
                 await self._set_status(to, "is typing…")
         elif to.chat in self._latest and to.chat not in self._eyes and self._reacts.try_acquire():
@@ -150,7 +207,7 @@ class Slack(HttpChannel[Api]):
             self._tasks.spawn(self._show_eyes(to.chat, self._latest.pop(to.chat), answered))
 
     def _end_typing(self, to: Address) -> None:
-        if to in self._statuses:
+        if (to := _public(to)) in self._statuses:
             del self._statuses[to]
             self._tasks.spawn(self.api.within(30, partial(self._set_status, to, "")))
         elif not to.thread and (answered := self._eyes.pop(to.chat, None)):
@@ -171,6 +228,8 @@ class Slack(HttpChannel[Api]):
             await self.api.post("reactions.remove", **eyes)
 
     async def send_file(self, to: Address, name: str, data: bytes) -> str:
+        if to.only_for:
+            raise ChannelError("Slack cannot show a file to only one person in a channel")
         if not data:
             raise ChannelError("Slack takes no empty files")
         shared = await self.api.attempt(
@@ -196,27 +255,40 @@ class Slack(HttpChannel[Api]):
         checks = self._check_bot(), self._check_delivery()
         found = await asyncio.gather(*checks, return_exceptions=True)
         failed, findings = any(isinstance(result, BaseException) for result in found), []
-        for result in filter(None, found):
+        for result in found:
             if isinstance(result, ChannelError):
                 findings.append(self.fault(result))
             elif isinstance(result, BaseException):
                 raise result
-            elif result.level != "ok" or not failed:
-                findings.append(result)
+            else:
+                findings += [f for f in result if f.level != "ok" or not failed]
         return list(dict.fromkeys(findings))
 
-    async def _check_bot(self) -> Finding:
+    async def _check_bot(self) -> list[Finding]:
         bot = await self.api.get("auth.test")
         granted = bot.headers.get("x-oauth-scopes", ",".join(SCOPES)).replace(" ", "").split(",")
-        if missing := [scope for scope in SCOPES if scope not in granted]:
+        missing = [scope for scope in SCOPES if scope not in granted]
+        if missing not in ([], ["im:write"]):
             raise missing_scopes(", ".join(missing))
-        return Finding("ok", f"Slack bot @{bot['user']} in {bot['team']}")
+        ok = Finding("ok", f"Slack bot @{bot['user']} in {bot['team']}")
+        return [ok, OLD_MANIFEST] if missing else [ok]
 
-    async def _check_delivery(self) -> Finding | None:
+    async def _check_delivery(self) -> list[Finding]:
         if self._settings.slack_over_http:
-            return await http_mode.check(self._settings, self.api.session)
+            return [await http_mode.check(self._settings, self.api.session)]
         await self.api.socket_url()
-        return None
+        return []
+
+
+def _public(to: Address) -> Address:
+    return dataclasses.replace(to, only_for="")
+
+
+def _with_mention(part: Part) -> Part:
+    if not part.mention:
+        return part
+    gap = "\n" if part.text.startswith(("```", ">", "&gt;", "•")) else " "  # these start a line
+    return dataclasses.replace(part, text=f"<@{part.mention[0]}>{gap}{part.text}")
 
 
 def _metadata(key: str) -> Json:

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import warnings
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 from slack_sdk.errors import SlackApiError, SlackRequestError
@@ -16,8 +17,13 @@ from channels.base import Address, ChannelError, ChatGone, Misconfigured, PostGo
 from channels.slack.manifest import APP_TOKEN_FIX, APPS, BOT_TOKEN_FIX
 from channels.slack.settings import SlackSettings
 from channels.transport.http import reaching
+from channels.transport.limiter import RateLimiter
+from channels.transport.payloads import Json
 from channels.transport.retry import backoff, retry
 
+T = TypeVar("T")
+
+READS = 48  # a minute for each method; Slack allows 50
 BAD_TOKEN = {"invalid_auth", "not_authed", "account_inactive", "not_allowed_token_type"}
 BAD_TOKEN |= {"token_revoked", "token_expired"}
 ERRORS: dict[str, type[ChannelError]] = {
@@ -41,6 +47,7 @@ class Api:
             self.bot_token, settings.slack_api_url, session=self.session, retry_handlers=[]
         )
         self.client.proxy = None  # the SDK takes one from the environment, heedless of NO_PROXY
+        self._limiters: defaultdict[str, RateLimiter] = defaultdict(lambda: RateLimiter(READS))
 
     async def get(self, method: str, **query: Any) -> AsyncSlackResponse:
         return await self.attempt(self.client.api_call(method, http_verb="GET", params=query))
@@ -48,14 +55,30 @@ class Api:
     async def post(self, method: str, **body: Any) -> AsyncSlackResponse:
         return await self.attempt(self.client.api_call(method, json=body))
 
-    async def read(self, chat: Address, **query: Any) -> AsyncSlackResponse:
-        """A page of a chat's messages, or of a thread's."""
-        method = "conversations.replies" if chat.thread else "conversations.history"
-        return await self.get(method, channel=chat.chat, ts=chat.thread, **query)
+    async def ask(self, method: str, **query: Any) -> AsyncSlackResponse:
+        """Like `get`, but it raises TryAgain before Slack would ask for a pause."""
+        if not self._limiters[method].try_acquire():
+            raise TryAgain("Slack allows no more reads this minute")
+        return await self.get(method, **query)
 
-    async def within(
-        self, seconds: float | None, call: Callable[[], Awaitable[AsyncSlackResponse]]
-    ) -> AsyncSlackResponse | None:
+    async def pages(self, method: str, key: str, **query: Any) -> AsyncIterator[list[Any]]:
+        """The list `key` of each page. A page is fetched only when the caller takes it."""
+        while True:
+            page = await self.ask(method, **query)
+            yield page[key]
+            query["cursor"] = (page["response_metadata"] or {}).get("next_cursor")
+            if not query["cursor"]:
+                return
+
+    def messages(self, chat: Address, **query: Any) -> AsyncIterator[list[Json]]:
+        """A chat's messages from the newest, or a thread's from its first."""
+        return self.pages(_reader(chat), "messages", channel=chat.chat, ts=chat.thread, **query)
+
+    async def read(self, chat: Address, **query: Any) -> AsyncSlackResponse:
+        """One page of `messages` for an answer that waits, and so outside their allowance."""
+        return await self.get(_reader(chat), channel=chat.chat, ts=chat.thread, **query)
+
+    async def within(self, seconds: float | None, call: Callable[[], Awaitable[T]]) -> T | None:
         """Retry a call for so many seconds. None if it is refused, or the time runs out."""
         with suppress(ChannelError, TimeoutError):
             async with asyncio.timeout(seconds):
@@ -87,6 +110,10 @@ class Api:
             raise _explain(error.response) from None
         except SlackRequestError:
             raise TryAgain("Slack did not take the upload") from None
+
+
+def _reader(chat: Address) -> str:
+    return "conversations.replies" if chat.thread else "conversations.history"
 
 
 def missing_scopes(names: str) -> Misconfigured:

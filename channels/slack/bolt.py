@@ -34,6 +34,7 @@ class Bolt:
             authorize=authorize,  # Bolt's own asks Slack, and drops the event if that fails
             process_before_response=True,  # otherwise Bolt acknowledges before we store
             request_verification_enabled=False,  # `http_mode` does it, before a body is parsed
+            ignoring_self_events_enabled=False,  # the notice that the bot has joined is its own
             attaching_function_token_enabled=False,
             attaching_conversation_kwargs_enabled=False,
         )
@@ -41,6 +42,10 @@ class Bolt:
         @app.event(re.compile("^(message|app_mention)$"))
         async def on_message(event: Json) -> None:
             await listener.event(event)
+
+        @app.event(re.compile("^member_(joined|left)_channel$"))
+        async def on_membership(event: Json) -> None:
+            await listener.membership(event, joined=event["type"] == "member_joined_channel")
 
         @app.command(ANY)
         async def on_command(command: Json, ack: AsyncAck) -> None:

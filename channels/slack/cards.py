@@ -4,12 +4,23 @@ Slack keeps these in `blocks` and `attachments`. The latter are no files, so we 
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import NamedTuple
 
-from channels.slack.reading import typed
+from channels.base import Attachment
+from channels.slack.reading import files, typed
 from channels.transport.payloads import Json
 
 #: The blocks whose elements run on in one line.
 INLINE = ("rich_text_section", "rich_text_quote", "rich_text_preformatted")
+
+
+class Extras(NamedTuple):
+    tables: list[str]  # pasted by the sender
+    quotes: list[tuple[str, str]]  # the words of others, each after its source
+    files: list[Attachment]  # those of forwarded messages
 
 
 def _lines(texts: Iterable[str]) -> str:
@@ -20,25 +31,35 @@ class Cards:
     def __init__(self, bot: str, names: Mapping[str, str]) -> None:
         self._bot, self._names = bot, names
 
-    def of(self, message: Json) -> tuple[list[str], list[tuple[str, str]]]:
-        """The tables that the sender pasted, and the cards, which hold the words of others."""
-        pasted, quoted = [b for b in message.get("blocks", ()) if b["type"] == "table"], []
+    def of(self, message: Json) -> Extras:
+        pasted = [block for block in message.get("blocks", ()) if block["type"] == "table"]
+        quotes, shared = [], []
         for card in message.get("attachments", ()):
             kinds = {block["type"] for block in card.get("blocks", ())}
             if kinds == {"table"} and not card.keys() & {"is_share", "from_url", "author_name"}:
                 pasted += card["blocks"]
+            elif card.get("is_share"):
+                theirs = [replace(file, quoted=True) for file in files(card)[0]]
+                words = self._card(card | {"author_name": None}) or _lines(f.name for f in theirs)
+                quotes.append((self._source(card), words))
+                shared += theirs
             else:
-                source = "a forwarded message" if card.get("is_share") else "a link's preview"
-                quoted.append((source, self._card(card)))
-        return [self._block(table) for table in pasted], quoted
+                quotes.append(("a link's preview", self._card(card)))
+        return Extras([self._block(table) for table in pasted], quotes, shared)
 
     def whole(self, message: Json) -> str:
-        """A person's blocks repeat their text. A bot's text can be a mere summary of them."""
-        blocks = message.get("blocks", ()) if message.get("bot_id") else ()
-        tables, cards = self.of(message)
-        text = self._typed(message.get("text", ""))
-        files = (f"[a file: {file.get('name', '')}]" for file in message.get("files", ()))
-        return _lines([text, *map(self._block, blocks), *tables, *(c for _, c in cards), *files])
+        """A bot's post, whose text can be a mere summary of its blocks and cards."""
+        blocks = map(self._block, message.get("blocks", ()))
+        cards = map(self._card, message.get("attachments", ()))
+        return _lines([self._typed(message.get("text", "")), *blocks, *cards])
+
+    def _source(self, forward: Json) -> str:
+        source = "a forwarded message"
+        if author := forward.get("author_name") or forward.get("author_subname"):
+            source += f" from {self._typed(author)}"
+        with suppress(KeyError, TypeError, ValueError, OverflowError, OSError):
+            source += f", written {datetime.fromtimestamp(float(forward['ts']), UTC):%F %R} UTC"
+        return source
 
     def _typed(self, text: object) -> str:
         return typed(str(text), self._bot, self._names)

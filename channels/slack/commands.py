@@ -4,20 +4,24 @@ import difflib
 import re
 from collections.abc import Collection
 
-_CODE, _ACCOUNT = r"(?-i:[A-Z]{8})|(?=.*\d)\w{8}", r"\w+:\S+"
+_CODE, _ACCOUNT = r"(?-i:[A-Z]{8})|(?=.*\d)\w{8}", r"(\w+:|@)\S+"
 #: The arguments that no question would have. Any others need a "/" or "!" before the command.
 _ARGUMENTS = {
-    "allow": "on|off",
+    "allow": "on|off|(workspace|server)( on| off)?",
     "budget": rf"status|{_ACCOUNT}|({_ACCOUNT}|me|members|day|month) (\$?[\d.]+|none|default)",
     "cost": r"all|(all )?\d+",
     "erase": "yes",
     "folder": r"off|[~/]\S*",
     "forget history resume": r"\d{1,3}",
     "growth reflections": "reset|clear",
+    "help": "all",
+    "ignoreme listen": "on|off",
     "learn lessons": r"(show|yes|no|fix|forget) [\da-f]{4,}( .+)?",
     "link pair": _CODE,
     "memory": "archive|export",
     "model": r"auto|default|list|local|status|(claude-)?(haiku|sonnet|opus|fable)[-\d]*",
+    "mute unmute": _ACCOUNT,
+    "profile": rf"({_ACCOUNT} )?[\w-]+",
     "revoke role unlink": rf"{_ACCOUNT}( owner| member)?",
     "schedule": r"list|add .+|(toggle|pause|resume|run|delete) \S+",
     "think": r"((on|off|low|medium|high|max|default|show|hide|status)\b ?)+",

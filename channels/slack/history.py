@@ -5,10 +5,11 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from heapq import nlargest
 
 from channels.base import Address, ChannelError, ChatGone, Inbox, PostGone, TryAgain
-from channels.slack.api import Api
+from channels.slack.api import READS, Api
 from channels.slack.reading import address_of
 from channels.transport.containers import Recent
 from channels.transport.limiter import RateLimiter
@@ -18,8 +19,7 @@ log = logging.getLogger(__name__)
 
 CATCH_UP_SECONDS = 86_400  # within the time for which the inbox recognises a repeat
 MAX_CHATS = 1000
-MAX_PAGES = 5  # of 200 messages
-READS = 48  # a minute for each method; Slack allows 50
+MAX_MESSAGES = 1000  # in each
 
 
 def bookmark_key(address: Address) -> str:
@@ -33,18 +33,28 @@ class History:
         self._api, self._inbox = api, inbox
         #: The chats that are known to have no gap. Each connection starts a new set.
         self.complete: Recent[Address, None] = Recent()
+        self._tried: Recent[Address, None] = Recent()  # those whose gap could not be read at once
         self._unread: OrderedDict[Address, None] = OrderedDict()
         self._reconnected, self._wake = False, asyncio.Event()
-        self._limiters = RateLimiter(READS), RateLimiter(READS)  # for chats, and for threads
 
     def reconnected(self) -> None:
-        self.complete, self._reconnected = Recent(), True
+        self.complete, self._tried, self._reconnected = Recent(), Recent(), True
         self._wake.set()
 
-    def read_soon(self, address: Address) -> None:
-        self._unread[address] = None
-        self._unread.move_to_end(address, last=False)
-        self._wake.set()
+    async def read_now(self, address: Address, last: str, *, again: bool) -> list[Json] | None:
+        """Like `since`, within a second. If that fails it gives None, and `catch_up` takes over.
+
+        Without `again`, a chat is tried only once on each connection.
+        """
+        if address in self._tried and not again:
+            return None
+        try:
+            return await asyncio.wait_for(self.since(address, last), 1)
+        except (ChannelError, TimeoutError):
+            self._tried[address] = self._unread[address] = None
+            self._unread.move_to_end(address, last=False)
+            self._wake.set()
+            return None
 
     async def catch_up(self, take: Callable[[Address, list[Json]], Awaitable[None]]) -> None:
         """Run until cancelled, and give `take` what each chat missed."""
@@ -63,7 +73,7 @@ class History:
             except TryAgain as error:
                 self._unread[address] = None
                 await asyncio.sleep(error.after or 1)
-            except Exception as error:  # its bookmark stays, for its next message to try again
+            except Exception as error:  # its bookmark stays, for its next mention to try again
                 known = isinstance(error, ChannelError)
                 log.warning("A Slack chat's history was not read: %s", error, exc_info=not known)
 
@@ -80,17 +90,10 @@ class History:
     async def since(self, address: Address, last: str) -> list[Json]:
         """The messages after the time `last`. Raises a ChannelError if a page cannot be read."""
         oldest = max(last, f"{time.time() - CATCH_UP_SECONDS:.6f}")
-        query: Json = {"oldest": oldest, "limit": 200}
         messages: list[Json] = []
-        for _ in range(MAX_PAGES):
-            if not self._limiters[bool(address.thread)].try_acquire():
-                raise TryAgain("Slack allows no more reads this minute")
-            try:
-                page = await self._api.read(address, **query)
-            except (ChatGone, PostGone):
-                return []
-            messages += page["messages"]
-            query["cursor"] = (page["response_metadata"] or {}).get("next_cursor")
-            if not query["cursor"]:
-                break
+        with suppress(ChatGone, PostGone):
+            async for page in self._api.messages(address, oldest=oldest, limit=200):
+                messages += page
+                if len(messages) >= MAX_MESSAGES:
+                    break
         return [message for message in messages if message["ts"] > oldest]

@@ -26,12 +26,21 @@ SCOPES = (
     "groups:read",
     "im:history",
     "im:read",
+    "im:write",
     "mpim:history",
     "mpim:read",
     "reactions:write",
     "users:read",
 )
-EVENTS = ("app_mention", "message.channels", "message.groups", "message.im", "message.mpim")
+EVENTS = (
+    "app_mention",
+    "member_joined_channel",
+    "member_left_channel",
+    "message.channels",
+    "message.groups",
+    "message.im",
+    "message.mpim",
+)
 
 MANIFEST = json.dumps(
     {
@@ -44,7 +53,7 @@ MANIFEST = json.dumps(
                     "command": COMMAND,
                     "description": "Run a command or ask a question",
                     "usage_hint": "help",
-                    "should_escape": False,
+                    "should_escape": True,
                 }
             ],
         },

@@ -16,7 +16,8 @@ def address_of(chat: str, thread: str | None = None) -> Address:
 
 def senders_team(message: Json) -> str | None:
     """A message with files names no team. A file names its uploader's, who may be another."""
-    own = (f.get("user_team") for f in message.get("files", ()) if f.get("user") == message["user"])
+    sender = message.get("user", "")
+    own = (f.get("user_team") for f in message.get("files", ()) if f.get("user") == sender)
     return message.get("user_team") or message.get("team") or next(own, None)
 
 

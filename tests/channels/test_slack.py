@@ -32,7 +32,7 @@ from tests.simulators import slack_api
 from tests.simulators.chat import File
 from tests.simulators.process import free_port
 from tests.simulators.service import until
-from tests.simulators.slack_socket import OTHER_TEAM, TEAM, encode, pasted_table, signed
+from tests.simulators.slack_socket import BOT_USER, OTHER_TEAM, TEAM, encode, pasted_table, signed
 from tests.simulators.world import OWNER
 
 FILE = File("notes.txt", "text/plain", b"words")
@@ -47,7 +47,7 @@ class Platform(slack_api.Slack):
     def __init__(self, **options):
         super().__init__(**options)
         self.broken = {}  # by method: the error that it answers with, or "slow"
-        self.failures = Counter()
+        self.failures, self.calls = Counter(), Counter()
         self.left_out = ()  # the fields that no payload has
 
     def _deliver(self, kind, payload, **more):
@@ -59,7 +59,8 @@ class Platform(slack_api.Slack):
     def routes(self, app):
         @web.middleware
         async def alter(request, handler):
-            if error := self.broken.get(method := request.match_info.get("method")):
+            self.calls[method := request.match_info.get("method")] += 1
+            if error := self.broken.get(method):
                 self.failures[method] += 1
                 if error != "slow":
                     return web.json_response({"ok": False, "error": error})
@@ -78,6 +79,11 @@ class Platform(slack_api.Slack):
 
 def part(text, **more):
     return Part(text, text, **more)
+
+
+def everything(inbox):
+    """The texts that were addressed to the bot, then the others."""
+    return inbox.texts + [message.text for message in inbox.overheard]
 
 
 over_http = pytest.mark.parametrize("platform", ["http"], indirect=True)
@@ -128,36 +134,6 @@ def test_escaping_is_undone_exactly(pieces):
     assert typed(encode(text), "U1", {}) == text.strip()
 
 
-async def test_a_mention_opens_a_thread_that_is_followed_after_a_restart(platform, slack):
-    inbox = FakeInbox()
-    async with inbox.listening(slack):
-        chatter = await platform.say(2, "chatter", group=1)
-        await platform.say(3, "a robot", group=1, mention=True, from_bot=True)
-        said = await platform.say(2, "a question", group=1, mention=True)
-        address = (await inbox.heard("a question")).address
-        await slack.send(address, part("an answer"))
-        await until(lambda: not platform.unacked)
-    async with inbox.listening(slack):
-        await platform.say(2, "more chatter", thread=chatter)
-        await platform.say(2, f"<@{platform.user_id(3)}> an aside", thread=said)
-        await platform.say(2, "a follow-up", thread=said)
-        assert (await inbox.heard("a follow-up")).address == address
-    assert inbox.texts == ["a question", "a follow-up"]
-    assert address == Address(said.chat, said.id, group=True)
-    assert platform.posts[said.chat][0].thread == said.id
-
-
-async def test_called_into_a_thread_it_reads_how_that_began(platform, inbox):
-    root = await platform.say(3, "1 < 2", group=1)
-    await platform.say(2, "is that so?", thread=root, mention=True)
-    await platform.say(2, "really?", thread=root)
-    assert not (await inbox.heard("really?")).context
-    assert (await inbox.heard("is that so?")).context == [
-        ("User3, earlier in this thread", "1 < 2")
-    ]
-    assert inbox.texts == ["is that so?", "really?"]
-
-
 async def test_commands_come_as_text_or_by_the_slash_command(platform, inbox):
     for text in ["!new", " /pair A", "!hlep", "!important news"]:
         await platform.say(2, text)
@@ -173,10 +149,13 @@ async def test_commands_come_as_text_or_by_the_slash_command(platform, inbox):
 
 QUESTIONS = """new ideas for dinner?; help me write a poem; list three good novels; think of a name
 news; new 2027; model trains; pair programs; forget it; remember the Alamo?; history of Rome
-budget for 2027; schedule a week of meals; stop words in English; cost of 3 eggs; #stop; anew"""
+budget for 2027; schedule a week of meals; stop words in English; cost of 3 eggs; #stop; anew
+listen to this; leave it be; mute the TV; profile of Ada Lovelace; allow me to explain"""
 COMMANDS = """new; Help; model opus; model claude-opus-4-8; think high show; history 5; cost all 7
 pair ABCDEFGH; link abcd2345; role slack:U1 owner; budget slack:U1 5; budget day 2.50; forget 3
-timezone Europe/Berlin; schedule add 9:00 tea; schedule delete tea; allow off; erase yes"""
+timezone Europe/Berlin; schedule add 9:00 tea; schedule delete tea; allow off; erase yes
+listen on; listen off; ignoreme; ignoreme off; allow workspace; allow server off; help all; leave
+mute slack:U1; unmute @ada; profile child; profile @ada child; role @ada owner; budget @ada 5"""
 
 
 @pytest.mark.parametrize("group", [None, 1])
@@ -243,8 +222,8 @@ async def test_what_was_said_while_it_was_down_comes_before_the_next(platform, s
         await platform.say(2, text, thread=thread)
     async with inbox.listening(slack):
         await platform.say(2, "four", thread=thread)
-        await inbox.heard("four")
-    assert inbox.texts == ["one", "two", "three", "four"]
+        await until(lambda: "four" in everything(inbox))
+    assert everything(inbox) == ["one", "two", "three", "four"]
 
 
 @in_both_modes
@@ -307,6 +286,12 @@ async def test_the_check_names_the_bot_or_the_scope_that_it_lacks(platform):
     assert fault.level == "fault" and "files:read" in fault.text
 
 
+async def test_an_app_from_an_older_manifest_gets_a_note_and_no_fault(platform):
+    platform.scopes = [scope for scope in SCOPES if scope != "im:write"]
+    ok, note = await adapter(platform).check()
+    assert (ok.level, note.level) == ("ok", "note") and "App Manifest" in note.fix
+
+
 @pytest.mark.parametrize("variable", ["SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"])
 async def test_a_bad_token_is_named_and_never_shown(platform, variable):
     channel = adapter(platform, **{variable.lower(): "wrong"})
@@ -344,7 +329,7 @@ async def test_a_file_lets_no_outsider_pass_for_a_member(platform, inbox, left_o
     root = await platform.say(2, "hello", group=1, mention=True)
     for user, team in [(7, OTHER_TEAM), (3, TEAM)]:
         await platform.say(user, f"from {user}", thread=root, files=[FILE])
-        assert (await inbox.heard(f"from {user}")).communities == [team, root.chat]
+        assert (await inbox.overhears(f"from {user}")).communities == [team, root.chat]
 
 
 async def test_an_outsider_who_shares_a_members_file_stays_an_outsider(platform, slack):
@@ -369,7 +354,7 @@ async def test_a_command_a_press_and_a_missed_message_name_the_senders_own_team(
         await platform.slash(7, "/miniclaw", "help", group=1)
         await until(lambda: not platform.unacked)
     await until(lambda: not platform.connected)
-    await platform.say(7, "missed", thread=root, files=[FILE])
+    await platform.say(7, "missed", thread=root, mention=True, files=[FILE])
     async with inbox.listening(slack):
         for text in ["a", "/help", "missed"]:
             assert (await inbox.heard(text)).communities == [OTHER_TEAM, root.chat]
@@ -420,10 +405,10 @@ async def test_a_failed_read_of_the_history_is_made_again(platform, slack, error
     platform.broken = {f"conversations.{method}": error}
     async with inbox.listening(slack):
         await platform.say(2, "three", thread=thread)
-        await inbox.heard("three")
+        await until(lambda: "three" in everything(inbox))
         platform.broken.clear()
-        await inbox.heard("two")
-    assert inbox.texts == ["one", "three", "two"]
+        await until(lambda: "two" in everything(inbox))
+    assert everything(inbox) == ["one", "three", "two"]
 
 
 @pytest.mark.parametrize("error", ["internal_error", "missing_scope"])
@@ -484,9 +469,27 @@ async def test_what_is_struck_out_stays_so(platform, inbox):
     assert inbox.texts == ["~old~ new\n\n| ~~Mon~~ Tue |"]
 
 
-async def test_a_forward_is_quoted_with_its_author(platform, inbox):
-    await platform.forward(2, "1 < 2", "Ada")
-    assert (await inbox.heard("")).context == [("a forwarded message", "Ada\n1 < 2")]
+@pytest.mark.parametrize("text", ["1 < 2", "!new", "/remember I have diabetes"])
+async def test_a_forward_is_quoted_with_its_author_and_date_and_is_no_command(
+    platform, inbox, text
+):
+    await platform.forward(2, text, "Ada")
+    source = "a forwarded message from Ada, written 2023-11-14 22:13 UTC"
+    assert (await inbox.heard("")).context == [(source, text)]
+
+
+async def test_a_forwards_file_is_not_the_senders_own(platform, slack, inbox):
+    files = (await platform.say(3, "", group=1, files=[FILE])).event["files"]
+    await platform.say(2, "look", attachments=[{"is_share": True, "ts": "soon", "files": files}])
+    message = await inbox.heard("look")
+    (file,) = message.attachments
+    assert file.quoted and await slack.download(file, 100) == FILE.data
+    assert message.context == [("a forwarded message", FILE.name)]
+
+
+async def test_a_forwarded_mention_does_not_call_the_bot(platform, inbox):
+    await platform.forward(2, f"<@{BOT_USER}> hello", "Ada", group=1)
+    assert (await inbox.overhears("")).context and not inbox.messages
 
 
 FIELDS = [{"title": "Used", "value": "97%"}]
@@ -507,29 +510,10 @@ HEADER = {"type": "header", "text": {"type": "plain_text", "text": "Disk"}}
         ({"attachments": [pasted_table(["a", "b"])]}, "| a | b |"),
     ],
 )
-async def test_another_bots_alert_can_be_asked_about(platform, inbox, content, quoted):
-    alert = await platform.say(8, "", group=1, from_bot=True, **content)
-    await platform.say(2, "is that bad?", thread=alert, mention=True)
-    assert (await inbox.heard("is that bad?")).context[0][1] == quoted
-
-
-async def test_a_threads_first_message_comes_with_its_pictures_despite_a_fault(platform, inbox):
-    files = [FILE, File("chart.png", "image/png", b"picture")]
-    root = await platform.say(3, "today", group=1, files=files)
-    platform.broken = {"conversations.replies": "internal_error"}
-    await platform.say(2, "why?", thread=root, mention=True)
-    await until(lambda: platform.failures)
-    platform.broken.clear()
-    message = await inbox.heard("why?")
-    assert message.context[0][1] == "today\n[a file: notes.txt]\n[a file: chart.png]"
-    assert [(file.name, file.quoted) for file in message.attachments] == [("chart.png", True)]
-
-
-async def test_a_thread_that_cannot_be_read_is_owned_up_to(platform, inbox):
-    root = await platform.say(3, "today", group=1)
-    platform.broken = {"conversations.replies": "missing_scope"}
-    await platform.say(2, "why?", thread=root, mention=True)
-    assert "could not be read" in (await inbox.heard("why?")).context[0][1]
+async def test_another_bots_alert_is_heard_as_its_words(platform, inbox, content, quoted):
+    await platform.say(8, "", group=1, from_bot=True, **content)
+    alert = await inbox.overhears(quoted)
+    assert (alert.author, alert.sender_name) == ("bot", "other bot")
 
 
 @in_both_modes
@@ -544,10 +528,10 @@ async def test_a_strangers_command_gets_a_private_word(platform, inbox):
 
 @in_both_modes
 async def test_what_is_of_no_use_is_acknowledged_all_the_same(platform, inbox):
-    await platform.edit(await platform.say(2, "chatter", group=1), "more chatter")
-    await platform.leave(2, 1)
+    await platform.say(8, "a robot in a DM", from_bot=True)
+    platform._emit(platform.chat_id(2, 1), {"type": "reaction_added"})
     await until(lambda: not platform.unacked)
-    assert not (inbox.messages or platform.missed_acks)
+    assert not (everything(inbox) or platform.missed_acks)
 
 
 @in_both_modes

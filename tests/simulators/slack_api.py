@@ -198,6 +198,7 @@ class Slack(Workspace):
             ("reactions.add", lambda a: self._react(a, True), 50, "channel timestamp name"),
             ("reactions.remove", lambda a: self._react(a, False), 20, "channel timestamp name"),
             ("users.info", self._users_info, 100, "user"),
+            ("users.conversations", self._users_conversations, 50, "types"),
             ("conversations.open", self._conversations_open, 50, "users"),
             ("conversations.info", self._conversations_info, 50, "channel"),
             ("conversations.members", self._conversations_members, 100, "channel"),
@@ -369,6 +370,8 @@ class Slack(Workspace):
     def _post_ephemeral(self, args: Json) -> Json:
         chat = self._chat(args["channel"])
         need(re.fullmatch(r"U[0-9]{10}", args["user"]), "user_not_in_channel")
+        if (thread := args.get("thread_ts")) and not self._order[chat, thread]:
+            self.violations.append("chat.postEphemeral: not shown in a thread without replies")
         return {"message_ts": self._publish(chat, args, self._content(args), args["user"]).id}
 
     def _update(self, args: Json) -> Json:
@@ -461,6 +464,11 @@ class Slack(Workspace):
         real = {"real_name": chosen or name.title()}
         return {"user": user | real | {"profile": real | {"display_name": chosen}}}
 
+    def _users_conversations(self, args: Json) -> Json:
+        need(args["types"] == "im", "invalid_types", "only DMs are listed here")
+        chats = [chat for chat in sorted(self._chats) if chat[0] == "D"]
+        return {"channels": [{"id": chat, "is_im": True, "user": f"U{chat[1:]}"} for chat in chats]}
+
     def _conversations_open(self, args: Json) -> Json:
         return {"channel": {"id": self.chat_id(self._person(args["users"]))}}
 
@@ -469,7 +477,7 @@ class Slack(Workspace):
         if chat[0] == "D":
             return {"channel": {"id": chat, "is_im": True, "user": f"U{chat[1:]}"}}
         flags = {"is_im": False, "is_channel": True, "is_private": False, "is_member": True}
-        return {"channel": {"id": chat, "name": self._chat_name(chat)} | flags}
+        return {"channel": {"id": chat, "name": self._chat_name(chat)} | flags | self.about[chat]}
 
     def _conversations_members(self, args: Json) -> Json:
         chat, limit = self._chat(args["channel"]), str(args.get("limit") or 100)

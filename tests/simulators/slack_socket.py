@@ -268,7 +268,7 @@ class Workspace(SocketMode):
         super().__init__(flood_limits=flood_limits)
         #: When true, app_mention comes first and without `files`, and file_share without `team`.
         self.thin_events = False
-        #: The types of event that the app is not sent.
+        #: The types and subtypes of event that the app is not sent.
         self.unsubscribed: set[str] = set()
         #: The slash commands that Slack showed in their chat. It hides the others.
         self.shown_commands: list[str] = []
@@ -276,6 +276,8 @@ class Workspace(SocketMode):
         self.outsiders: set[int] = set()
         #: The time zones of those who are not in UTC.
         self.zones: dict[int, str] = {}
+        #: What conversations.info says of a channel besides its name, such as its topic.
+        self.about: defaultdict[str, Json] = defaultdict(dict)
         self._micros = 0
         self._chats: set[str] = set()
         self._messages: dict[tuple[str, str], Json] = {}  # by (chat, ts)
@@ -347,6 +349,11 @@ class Workspace(SocketMode):
         edited = {"user": old["user"], "ts": self._ts()}
         self._replace(said.chat, old, old | {"text": encode(text), "edited": edited})
 
+    async def unfurl(self, said: Said, url: str, title: str) -> None:
+        """Slack adds a link's preview a moment after the message, and reports a change."""
+        old = self._messages[said.chat, said.id]
+        self._replace(said.chat, old, old | {"attachments": [{"from_url": url, "title": title}]})
+
     async def delete(self, said: Said) -> None:
         """A message with replies leaves a tombstone, which is reported as a change."""
         old = self._messages[said.chat, said.id]
@@ -363,16 +370,24 @@ class Workspace(SocketMode):
     ) -> Said:
         share = {"author_name": author_name, "text": encode(text), "is_share": True}
         share |= {"is_msg_unfurl": True, "fallback": f"{author_name}: {encode(text)}"}
+        share["ts"] = "1700000000.000100"  # when it was written
         return await self.say(user, "", group=group, attachments=[share])
 
     async def leave(self, user: int, group: int) -> None:
         chat, who = self.chat_id(user, group), self.user_id(user)
         self.members[chat].discard(user)
-        note = {"subtype": "channel_leave", "user": who, "text": f"<@{who}> has left the channel"}
+        self._membership(chat, who, "channel_leave", "left")
+
+    async def invite_bot(self, group: int) -> str:
+        self._membership(chat := self.chat_id(0, group), BOT_USER, "channel_join", "joined")
+        return chat
+
+    def _membership(self, chat: str, who: str, subtype: str, verb: str) -> None:
+        note = {"subtype": subtype, "user": who, "text": f"<@{who}> has {verb} the channel"}
         self._add(chat, note, None)
         self._emit(chat, note)
         where = {"team": TEAM, "channel_type": "C"}
-        self._emit(chat, {"type": "member_left_channel", "user": who} | where)
+        self._emit(chat, {"type": f"member_{verb}_channel", "user": who} | where)
 
     async def redeliver(self, said: Said) -> None:
         for callback in self._callbacks[said.id]:
@@ -403,7 +418,7 @@ class Workspace(SocketMode):
             self.members[hook.chat].add(user)
         payload = self._interaction(self._ts(), hook) | {
             "command": command,
-            "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
+            "text": encode(text),  # as with should_escape
             "team_id": TEAM,
             "channel_id": hook.chat,
             "channel_name": self._chat_name(hook.chat),
@@ -499,6 +514,6 @@ class Workspace(SocketMode):
             "event_time": int(time.time()),
             "authorizations": [{"team_id": TEAM, "user_id": BOT_USER, "is_bot": True}],
         }
-        if event["type"] not in self.unsubscribed:
+        if not {event["type"], event.get("subtype")} & self.unsubscribed:
             self._deliver("events_api", callback)
         return callback
