@@ -27,14 +27,14 @@ async def world(anywhere, stack):
 
 @on(Slack)
 @pytest.mark.parametrize("replies", [2, 25])
-async def test_a_thread_comes_with_its_last_replies_and_says_if_some_are_missing(world, replies):
+async def test_a_thread_comes_with_its_earlier_posts(world, replies):
     root = await world.platform.say(3, "lunch?", group=1)
     for number in range(replies):
         await world.platform.say(4, f"reply {number}.", thread=root)
-    seen = told(await world.ask(2, "summarise this thread", thread=root, mention=True))
+    call = await world.ask(2, "summarise this thread", thread=root, mention=True)
+    seen = json.dumps(call.body["messages"])
     assert seen.index("lunch?") < seen.index("User4") < seen.index(f"reply {replies - 1}.")
-    assert ("reply 0." in seen) == ("not shown" not in seen) == (replies == 2)
-    assert seen.count("summarise") == 1
+    assert "reply 0." in seen and seen.count("summarise this thread") == 1
 
 
 async def test_a_forward_is_called_one(world):
