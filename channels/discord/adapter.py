@@ -4,8 +4,10 @@ import asyncio
 import hashlib
 import importlib
 import json
+import re
 import secrets
 import time
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,21 +21,24 @@ from channels.base import (
     ChannelError,
     Finding,
     Inbox,
+    IncomingMessage,
     Limit,
     Part,
+    Place,
     PostGone,
     TryAgain,
 )
-from channels.discord import permissions
+from channels.discord import groups, permissions
 from channels.discord.api import CALLS_A_SECOND, QUIET, Api, Forbidden
-from channels.discord.contents import files_of
+from channels.discord.contents import files_of, forwards_in
 from channels.discord.dialect import DiscordMarkdown
+from channels.discord.members import Members
 from channels.discord.settings import PORTAL, DiscordSettings
 from channels.transport.containers import Recent
 from channels.transport.http import HttpChannel, fetch
 from channels.transport.payloads import Json
 
-MESSAGE_CONTENT = 1 << 18 | 1 << 19  # the application's flags: after review, and without one
+BLOCK = re.compile(r"```|[#>*-]|\d+\. ")  # markup that works only at the start of a line
 
 
 class Discord(HttpChannel[Api]):
@@ -50,11 +55,13 @@ class Discord(HttpChannel[Api]):
             Limit(5, 5, "chat", ("hint",)),
         ),
         max_upload=10 * 2**20,
+        follows_threads=True,
+        community="server",
     )
 
     def __init__(self, settings: DiscordSettings) -> None:
         super().__init__(lambda: Api(settings))
-        self._settings = settings
+        self._settings, self._members, self._bot = settings, Members(), ""
         #: The nonces of uploads that got no answer. A retry reuses one, so Discord drops a repeat.
         self._unconfirmed: Recent[tuple[Address, str, int], str] = Recent()
 
@@ -63,8 +70,8 @@ class Discord(HttpChannel[Api]):
         from channels.discord.listener import Listener
 
         app = await self.api.call("GET", "/applications/@me")
-        reads_all = bool(app.get("flags", 0) & MESSAGE_CONTENT)
-        await Listener(self._settings, self.api, inbox, reads_all).listen(app["id"])
+        reads_all = not permissions.content_intent_fix(app)
+        await Listener(self._settings, self.api, inbox, self._members, reads_all).listen(app["id"])
 
     async def send(self, to: Address, part: Part, *, replace: str | None = None) -> str:
         buttons = [
@@ -72,15 +79,31 @@ class Discord(HttpChannel[Api]):
             for button in part.buttons
         ]
         rows = [{"type": 1, "components": buttons[i : i + 5]} for i in range(0, len(buttons), 5)]
-        body = QUIET | {"content": part.text, "components": rows}
+        body: Json = QUIET | {"content": part.text, "components": rows}
+        if part.mention:
+            user, gap = part.mention[0], "\n" if BLOCK.match(part.text) else " "
+            body["content"] = f"<@{user}>{gap}{part.text}"
+            body["allowed_mentions"] = {"parse": [], "users": [user]}
         if not replace:
-            post = await self._create(to, body, part.key)
+            post = await self._reply(to, body, part)
             replace = post["id"]
             # A repeated nonce returns the first try's post, which may hold a shorter preview.
-            if post["content"] == part.text.strip() and bool(post.get("components")) == bool(rows):
+            same_text = post["content"] == body["content"].strip()
+            if same_text and bool(post.get("components")) == bool(rows):
                 return str(replace)
         await self._write(to, replace, json=body)
         return str(replace)
+
+    async def _reply(self, to: Address, body: Json, part: Part) -> Json:
+        """Post, linked to the question if Discord allows: a link needs Read Message History."""
+        if part.reply_to:
+            link = {"message_id": part.reply_to, "fail_if_not_exists": False}
+            try:
+                return await self._create(to, body | {"message_reference": link}, part.key)
+            except ChannelError as error:
+                if type(error) is not ChannelError:  # its subclasses are not about the link
+                    raise
+        return await self._create(to, body, part.key)
 
     async def _create(self, to: Address, body: Json, key: str) -> Json:
         if key:
@@ -131,8 +154,24 @@ class Discord(HttpChannel[Api]):
         expiry = URL(url).query.get("ex")  # of its signature, which a copy from the web lacks
         if expiry and int(expiry, 16) < time.time() + 60:
             renewed = await self.api.call("GET", f"/channels/{channel}/messages/{message}")
-            url = next((each["url"] for each in files_of(renewed) if each["id"] == file), url)
+            files = (each for part in (renewed, *forwards_in(renewed)) for each in files_of(part))
+            url = next((each["url"] for each in files if each["id"] == file), url)
         return await fetch(self.api.session, url, limit)
+
+    async def describe(self, to: Address) -> Place:
+        return await groups.describe(self.api, to)
+
+    async def history(self, to: Address) -> AsyncIterator[Sequence[IncomingMessage]]:
+        self._bot = self._bot or (await self.api.call("GET", "/users/@me"))["id"]
+        async for page in groups.history(self.api, self._members, self._bot, to):
+            yield page
+
+    async def can_read(self, to: Address, user: str) -> bool:
+        return await groups.can_read(self.api, self._members, to, user)
+
+    async def direct_chat(self, user: str) -> str:
+        chat = await self.api.call("POST", "/users/@me/channels", json={"recipient_id": user})
+        return str(chat["id"])
 
     async def examine(self) -> list[Finding]:
         bot = await self.api.call("GET", "/users/@me")
@@ -142,9 +181,8 @@ class Discord(HttpChannel[Api]):
             f"&scope=bot+applications.commands&permissions={sum(permissions.BITS.values())}"
         )
         findings = [Finding("ok", f"Discord bot {bot['username']}. Invite it with {invite}")]
-        if not app.get("flags", 0) & MESSAGE_CONTENT:
-            text = "Discord's message content intent is off: the bot cannot read role mentions."
-            fix = f"Turn on Message Content Intent at {PORTAL}/{app['id']}/bot"
+        if fix := permissions.content_intent_fix(app):
+            text = "Discord's message content intent is off: the bot cannot read along in servers."
             findings.append(Finding("note", text, fix))
         if app.get("interactions_endpoint_url"):
             text = "Discord sends slash commands and button presses to another address."

@@ -25,6 +25,10 @@ class Forbidden(ChannelError):
     """The bot lacks a permission, which an admin can grant."""
 
 
+class NoMember(ChannelError):
+    """The person is not in that server or thread."""
+
+
 ERRORS: dict[int, type[ChannelError]] = {
     10003: ChatGone,  # unknown channel
     10004: ChatGone,  # unknown server
@@ -32,6 +36,8 @@ ERRORS: dict[int, type[ChannelError]] = {
     50278: ChatGone,  # no server in common
     50001: Forbidden,  # no access
     50013: Forbidden,  # missing permissions
+    10007: NoMember,  # unknown member
+    10013: NoMember,  # unknown user
     10008: PostGone,  # unknown message
     50083: PostGone,  # its thread is archived
 }

@@ -1,14 +1,9 @@
-"""Hear Discord's gateway, and read back what was said while nobody was connected.
-
-Discord takes no acknowledgements and replays nothing to a new session. So each stored message
-bookmarks its chat, and a chat's history is read from there before anything newer is stored.
-"""
+"""Hear Discord's gateway: keep a session, answer interactions, and queue each chat's events."""
 
 import asyncio
 import json
 import logging
 import time
-from collections import deque
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,27 +12,33 @@ import aiohttp
 import discord
 from yarl import URL
 
-from channels.base import ChannelError, Inbox, Misconfigured, TryAgain, word_to_stranger
+from channels.base import Address, ChannelError, Inbox, Misconfigured, TryAgain, word_to_stranger
 from channels.discord import commands
 from channels.discord.api import Api
-from channels.discord.reading import DM, PRESS, is_for_bot, read_interaction, read_message
+from channels.discord.backlog import Event
+from channels.discord.intake import Intake, as_event
+from channels.discord.members import Members
+from channels.discord.reading import PRESS, Reader
+from channels.discord.servers import Servers
 from channels.discord.settings import BAD_TOKEN, DiscordSettings
+from channels.transport.containers import Recent
 from channels.transport.http import cause_of
 from channels.transport.payloads import Json, read_or_skip
 from channels.transport.retry import retry
 
 log = logging.getLogger(__name__)
 
-MAX_WAITING = 20_000  # messages heard and not yet stored
-MAX_PAGES = 50  # of 100 messages, for one chat's catch-up
 MAX_OFFLINE = 120  # seconds; by then the session has ended and discord.py's pauses are minutes long
 COMMAND = 2  # an interaction's type
+MESSAGE_EVENTS = ("MESSAGE_CREATE", "MESSAGE_UPDATE", "MESSAGE_DELETE", "MESSAGE_DELETE_BULK")
 
 
 class Listener(discord.Client):
-    """One run of listening. A chat's key is "server/channel", with no server for a DM."""
+    """One run of listening."""
 
-    def __init__(self, settings: DiscordSettings, api: Api, inbox: Inbox, content: bool) -> None:
+    def __init__(
+        self, settings: DiscordSettings, api: Api, inbox: Inbox, members: Members, content: bool
+    ) -> None:
         logging.getLogger("discord").setLevel(logging.WARNING)  # below it, events are logged whole
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
         discord.http.Route.BASE = api.url
@@ -51,14 +52,15 @@ class Listener(discord.Client):
             member_cache_flags=discord.MemberCacheFlags.none(),
             enable_debug_events=True,  # for events as JSON, which is how history comes too
         )
+        for kind in MESSAGE_EVENTS:  # it would build objects that nothing reads, for all chatter
+            self._connection.parsers.pop(kind, None)
         self._api, self._inbox, self._pacing = api, inbox, settings.pacing
-        self._bot = ""
         self._tasks = asyncio.TaskGroup()
         self._offline = asyncio.timeout(MAX_OFFLINE)
         self._identified = 0.0
-        self._queues: dict[str, deque[Json | None]] = {}  # by chat; None only starts a catch-up
-        self._waiting = 0
-        self._behind: asyncio.Task[dict[str, int]]  # by chat, the last message before the gap
+        self._servers = Servers(self, api, members)
+        self._intake = Intake(api, inbox, self._servers, self._tasks)
+        self._edited: Recent[str, str] = Recent()  # by message, the time of its last edit
 
     async def listen(self, application: str) -> None:
         try:
@@ -81,17 +83,20 @@ class Listener(discord.Client):
         if event == "disconnect":
             self._inbox.connected(False)
             self._offline.reschedule(self._offline.when() or self.loop.time() + MAX_OFFLINE)
-        elif event == "socket_raw_receive":
+        elif event == "socket_raw_receive":  # before discord.py's cache learns of it
             packet = json.loads(args[0])
             kind, data = packet.get("t"), packet.get("d")
-            if kind == "MESSAGE_CREATE":
-                self._hear(data)
+            if kind in MESSAGE_EVENTS or kind in ("CHANNEL_DELETE", "THREAD_DELETE"):
+                read_or_skip(self._hear, kind, data)
+            elif kind == "GUILD_CREATE" and not self._servers.guild(data["id"]):
+                self._tasks.create_task(self._announce_join(data))  # READY lists the earlier ones
             elif kind == "INTERACTION_CREATE" and data["type"] in (COMMAND, PRESS):
-                self._count_waiting()
+                self._intake.backlog.count_questions(1)
                 self._tasks.create_task(self._interact(data))
             elif kind in ("READY", "RESUMED"):
                 if kind == "READY":
-                    self._begin_session(data["user"]["id"])
+                    self._servers.bot = data["user"]["id"]
+                    self._intake.begin_session()
                 self._offline.reschedule(None)
                 self._inbox.connected()
 
@@ -102,14 +107,9 @@ class Listener(discord.Client):
         except ChannelError as error:
             log.warning("Discord's slash commands were not registered: %s", error)
 
-    def _count_waiting(self) -> None:
-        self._waiting += 1
-        if self._waiting > MAX_WAITING:
-            raise TryAgain("too many of Discord's messages wait for the store")
-
     async def _interact(self, event: Json) -> None:
         began, response = time.monotonic(), await self._take(event)
-        self._waiting -= 1
+        self._intake.backlog.count_questions(-1)
         if time.monotonic() - began > 2.8:
             return  # too late to acknowledge; the answer comes all the same
         path = f"/interactions/{event['id']}/{event['token']}/callback"
@@ -123,108 +123,45 @@ class Listener(discord.Client):
         if event["type"] == COMMAND and (obstacle := commands.obstacle(event)):
             return commands.privately(obstacle)
         server, question = event.get("guild_id", ""), commands.is_question(event, self._inbox)
-        message = read_interaction(event, self._server(server), self._bot, question)
+        message = self._servers.reader(server).interaction(event, question)
         key = f"{server}/{event['channel_id']}"
-        if not await self._inbox.bookmark(key) and key not in self._queues:
+        if not await self._inbox.bookmark(key) and key not in self._intake.unstored:
             message = replace(message, bookmark=(key, message.id))  # now it is a known chat
         if not await retry(partial(self._inbox.accept, message)):
             return commands.privately(word_to_stranger(message.address))
         return commands.receipt(event, message, question)
 
-    def _server(self, id: str) -> discord.Guild | None:
-        return self.get_guild(int(id)) if id else None
-
-    def _hear(self, message: Json) -> None:
-        server = message.get("guild_id", "")
-        guild = self._server(server)
-        if (guild or not server) and is_for_bot(message, self._bot, guild):
-            self._enqueue(f"{server}/{message['channel_id']}", message)
-
-    def _enqueue(self, key: str, message: Json | None) -> asyncio.Task[None] | None:
-        self._count_waiting()
-        if key in self._queues:
-            self._queues[key].append(message)
-            return None
-        self._queues[key] = deque([message])
-        return self._tasks.create_task(self._drain(key))
-
-    async def _drain(self, key: str) -> None:
-        """Store a chat's messages one by one, so that its bookmark never passes one."""
-        queue = self._queues[key]
-        while queue:
-            behind = await self._behind
-            try:
-                if key in behind:
-                    missed = await retry(partial(self._missed, key, behind.pop(key)))
-                    for message in missed:
-                        await retry(partial(self._store, key, message))
-            except ChannelError as error:
-                log.warning("Could not catch up on Discord's chat %s: %s", key, error)
-            try:
-                if queue[0]:
-                    await retry(partial(self._store, key, queue[0]))
-            except ChannelError as error:
-                log.warning("Could not read a message in Discord's chat %s: %s", key, error)
-            queue.popleft()
-            self._waiting -= 1
-        del self._queues[key]
-
-    async def _store(self, key: str, message: Json) -> None:
-        server, id = key.split("/")
-        guild = self._server(server)
-        if not server:
-            channel = {"id": id, "type": DM}
-        elif not guild:
-            raise ChannelError("the bot has left the server")
-        elif known := guild.get_channel_or_thread(int(id)):
-            parent = known.parent_id if isinstance(known, discord.Thread) else None
-            channel = {"id": id, "type": known.type.value, "parent_id": str(parent)}
-        else:  # an archived thread
-            channel = await self._api.call("GET", f"/channels/{id}")
-        if incoming := read_or_skip(read_message, message, channel, guild, self._bot, key):
-            await self._inbox.accept(incoming)
-
-    def _begin_session(self, bot: str) -> None:
-        self._bot = bot
-        # A chat whose first message is still on its way to the store has no bookmark yet.
-        unstored = {key: int(queue[0]["id"]) for key, queue in self._queues.items() if queue[0]}
-
-        async def find_gaps() -> dict[str, int]:
-            bookmarks = await retry(self._inbox.bookmarks)
-            behind = unstored | {key: int(last) for key, last in bookmarks.items()}
-            chats = sorted(behind, key=behind.__getitem__)
-            for _ in range(4):
-                self._tasks.create_task(self._sweep(chats, behind))
-            return behind
-
-        self._behind = self._tasks.create_task(find_gaps())
-
-    async def _sweep(self, chats: list[str], behind: dict[str, int]) -> None:
-        """Catch up on the chats, latest first. One that gets a new message catches up at once."""
-        while chats and self._behind.done() and self._behind.result() is behind:
-            if (key := chats.pop()) in behind and (drain := self._enqueue(key, None)):
-                await asyncio.wait([drain], timeout=10)
-
-    async def _missed(self, key: str, last: int) -> list[Json]:
-        """What was said to the bot after the message `last`, oldest first."""
-        server, channel = key.split("/")
-        guild = self._server(server)
+    def _hear(self, kind: str, data: Json) -> None:
+        server = data.get("guild_id", "")
+        guild = self._servers.guild(server)
         if server and not guild:
-            return []
-        if guild and guild.unavailable:
-            raise TryAgain("Discord has not described the server yet")
-        read = partial(self._api.call, "GET", f"/channels/{channel}/messages")
-        page = await read(params={"limit": 100, "after": last})
-        if len(page) == 100:  # read back from the end, so that a bound drops only the oldest
-            page, since = [], dict[str, str]()
-            for _ in range(MAX_PAGES):
-                older = await retry(partial(read, params={"limit": 100} | since))
-                page += [message for message in older if int(message["id"]) > last]
-                if len(older) < 100 or int(older[-1]["id"]) <= last:
-                    break
-                since = {"before": older[-1]["id"]}
-        missed = (message for message in page if is_for_bot(message, self._bot, guild))
-        return sorted(missed, key=lambda message: int(message["id"]))
+            return
+        if kind in ("MESSAGE_CREATE", "MESSAGE_UPDATE"):
+            read = as_event if kind == "MESSAGE_CREATE" else self._as_edit
+            if event := read(data, self._servers.reader(server)):
+                self._intake.add(f"{server}/{data['channel_id']}", event)
+        elif guild and kind in ("MESSAGE_DELETE", "MESSAGE_DELETE_BULK"):
+            posts = {"ids": data.get("ids") or [data["id"]]}
+            self._intake.add(f"{server}/{data['channel_id']}", Event("deletion", posts))
+        elif guild:
+            for id in self._servers.note_deleted(guild, data):
+                self._intake.add(f"{server}/{id}", Event("deletion", {"ids": []}))
+
+    def _as_edit(self, message: Json, reader: Reader) -> Event | None:
+        author, edited = reader.author(message), message["edited_timestamp"]
+        if author == "person":  # a link's preview or a pin is an update too, but has no new time
+            if edited in (None, self._edited.get(message["id"])):
+                return None
+            self._edited[message["id"]] = edited
+        return None if author == "self" else Event("edit", message)
+
+    async def _announce_join(self, data: Json) -> None:
+        guild = self._servers.guild(data["id"])
+        if guild and guild.me and (channel := guild.system_channel):
+            id, kind = str(channel.id), channel.type.value
+            if not self._servers.obstacle(data["id"], {"id": id, "type": kind}):
+                event = f"joined {data['id']} {data.get('joined_at')}"
+                await retry(partial(self._inbox.joined, event, Address(id, group=True)))
 
 
 def _explain(error: Exception) -> Exception:

@@ -1,16 +1,29 @@
-"""The permissions that the bot needs in a server, by the names that Discord's settings show."""
+"""What the bot and a member may do in a server, by the names that Discord's settings show."""
+
+from channels.discord.settings import PORTAL
+from channels.transport.payloads import Json
 
 VIEW, SEND, ATTACH = "View Channel", "Send Messages", "Attach Files"
-SEND_IN_THREADS = "Send Messages in Threads"
+SEND_IN_THREADS, HISTORY = "Send Messages in Threads", "Read Message History"
 BITS = {
     VIEW: 1 << 10,
     SEND: 1 << 11,
     ATTACH: 1 << 15,
-    "Read Message History": 1 << 16,
+    HISTORY: 1 << 16,
     SEND_IN_THREADS: 1 << 38,
 }
-ADMINISTRATOR = 1 << 3
-THREAD_TYPES = (10, 11, 12)  # announcement, public and private threads
+ADMINISTRATOR, CONNECT = 1 << 3, 1 << 20
+PRIVATE_THREAD = 12
+THREAD_TYPES = (10, 11, PRIVATE_THREAD)  # the first two are announcement and public threads
+VOICE_TYPES = (2, 13)  # their text is for those who may connect
+MESSAGE_CONTENT = 1 << 18 | 1 << 19  # an application's flags: after review, and without one
+
+
+def content_intent_fix(app: Json) -> str:
+    """How to turn on the message content intent, or nothing if it is on."""
+    if app.get("flags", 0) & MESSAGE_CONTENT:
+        return ""
+    return f"Turn on Message Content Intent at {PORTAL}/{app['id']}/bot and restart MiniClaw."
 
 
 def to_send(channel_type: int) -> str:
@@ -26,3 +39,21 @@ def lacking(granted: int, channel_type: int) -> list[str]:
 def advice(names: list[str], channel: str) -> str:
     what = " and ".join(f"the {name} permission" for name in names)
     return f"I need {what} in <#{channel}> on Discord. Ask an admin of that server to grant it."
+
+
+def may_read(guild: Json, channel: Json, user: str, roles: list[str]) -> bool:
+    """Whether a member can read a channel's history. The role @everyone has the server's id."""
+    granted = 0
+    for role in guild["roles"]:
+        if role["id"] == guild["id"] or role["id"] in roles:
+            granted |= int(role["permissions"])
+    if user == guild["owner_id"] or granted & ADMINISTRATOR:
+        return True
+    for ids in ([guild["id"]], roles, [user]):  # each overrules the one before
+        allow = deny = 0
+        for overwrite in channel.get("permission_overwrites", ()):
+            if overwrite["id"] in ids:
+                allow, deny = allow | int(overwrite["allow"]), deny | int(overwrite["deny"])
+        granted = granted & ~deny | allow
+    needed = BITS[VIEW] | BITS[HISTORY] | (CONNECT if channel["type"] in VOICE_TYPES else 0)
+    return granted & needed == needed

@@ -11,7 +11,6 @@ from channels.base import (
     Part,
     TryAgain,
 )
-from channels.discord.reading import read_message
 from tests.channels.adapters import adapter
 from tests.channels.fake_inbox import FakeInbox
 from tests.simulators import discord_api
@@ -93,14 +92,55 @@ async def test_without_the_content_intent_it_hears_names_and_owns_up_to_roles(pl
         assert (await inbox.heard("what breed?")).unreadable == "the quoted message"
 
 
-async def test_stickers_voice_notes_and_private_threads_are_told_apart(platform):
-    event = (await platform.say(2, "", files=[File("voice.ogg", "audio/ogg", b"Ogg")])).event
-    private = {"id": "9", "type": 12, "parent_id": "8"}
-    sticker = read_message(event | {"sticker_items": [{"id": "1"}]}, private, None, "0", "/9")
-    voice = read_message(event | {"flags": 1 << 13}, private, None, "0", "/9")
-    assert (sticker.unreadable, sticker.attachments[0].voice) == ("a sticker", False)
-    assert voice.attachments[0].voice
-    assert voice.address == Address("9", group=True)
+async def test_stickers_and_polls_are_read_as_short_text(platform, inbox):
+    await platform.say(2, "", sticker_items=[{"id": "1", "name": "Wave", "format_type": 1}])
+    answers = [{"answer_id": n, "poll_media": {"text": t}} for n, t in enumerate(["Soup", "Pie"])]
+    poll = {"question": {"text": "Lunch?"}, "answers": answers}
+    await platform.say(2, "", poll=poll)
+    counts = {"is_finalized": True, "answer_counts": [{"id": 1, "count": 3}]}
+    ended = await platform.say(3, "", group=1, poll=poll | {"results": counts})
+    await platform.say(2, "who won?", group=1, mention=True, reply_to=ended)
+    assert not (await inbox.heard("[Sticker: Wave]")).unreadable
+    assert not (await inbox.heard("[Poll: Lunch? Options: Soup; Pie]")).unreadable
+    assert "Pie (votes: 3)" in (await inbox.heard("who won?")).quoted
+
+
+async def test_a_reply_keeps_a_voice_note_as_someone_elses(platform, inbox):
+    voice = {"files": [File("voice.ogg", "audio/ogg", b"Ogg")], "flags": 1 << 13}
+    note = await platform.say(3, "", group=1, **voice)
+    await platform.say(2, "in short?", group=1, mention=True, reply_to=note)
+    (own,) = (await inbox.overhears("")).attachments
+    (theirs,) = (await inbox.heard("in short?")).attachments
+    assert own.voice and not own.quoted
+    assert theirs == replace(own, quoted=True, ref=theirs.ref)
+
+
+async def test_a_forward_is_dated_and_only_it_waits_for_a_comment(platform, discord, inbox):
+    platform.attachment_ttl = -5
+    said = await platform.forward(2, "/remember the rent", "Ada", files=[PICTURE])
+    await platform.say(2, "is it so?")
+    forward, comment = await inbox.heard(""), await inbox.heard("is it so?")
+    platform.attachment_ttl = 600
+    ((source, words),), (file,) = forward.context, forward.attachments
+    assert said.event["message_snapshots"][0]["message"]["timestamp"][:10] in source
+    assert words == "/remember the rent"
+    assert (forward.album, comment.album, comment.context) == (True, False, [])
+    assert file.quoted and await discord.download(file, 100) == PICTURE.data
+
+
+async def test_in_a_server_a_forward_comes_with_its_senders_comment_or_a_reply(platform, inbox):
+    said = await platform.forward(2, "the rent is due", "Ada", group=1, files=[PICTURE])
+    await platform.say(3, "unrelated", group=1, mention=True)
+    await platform.say(2, "is it so?", group=1, mention=True)
+    await platform.say(2, "another thing", group=1, mention=True)
+    await platform.say(3, "by when?", group=1, mention=True, reply_to=said)
+    for text in ("is it so?", "by when?"):
+        question = await inbox.heard(text)
+        assert [words for _, words in question.context] == ["the rent is due"]
+        assert [file.quoted for file in question.attachments] == [True]
+        assert not question.unreadable
+    for text in ("unrelated", "another thing"):
+        assert not (await inbox.heard(text)).context
 
 
 async def test_a_command_is_stored_then_acknowledged_and_anyone_can_answer(platform, inbox):

@@ -49,6 +49,7 @@ ERRORS = {
     50027: (401, "Invalid Webhook Token"),
     50035: (400, "Invalid Form Body"),
     50109: (400, "The request body contains invalid JSON."),
+    160002: (400, "Cannot reply without permission to read message history"),
     160004: (400, "A thread has already been created for this message"),
     0: (401, "401: Unauthorized"),
 }
@@ -195,6 +196,8 @@ class Discord(Gateway):
         #: Typing calls by chat, and the bot's reactions by message id.
         self.typing: Counter[str] = Counter()
         self.reactions: dict[str, set[str]] = {}
+        #: Every REST request, as "METHOD path".
+        self.requests: list[str] = []
         self._own: dict[str, tuple[Post, Json]] = {}
         self._responses: dict[str, Interaction] = {}  # by the id of the message
         self._deleted: set[str] = set()
@@ -289,6 +292,7 @@ class Discord(Gateway):
             ("GET", "/guilds/{guild}", self._get_guild, ""),
             ("GET", "/guilds/{guild}/{part:roles|channels}", self._get_guild, ""),
             ("GET", "/guilds/{guild}/members/{user}", self._get_member, ""),
+            ("GET", "/channels/{channel}/thread-members/{user}", self._get_thread_member, ""),
             ("PUT DELETE", one + "/reactions/{emoji}/@me", self._react, "react"),
             ("POST", one + "/threads", self._start_thread, ""),
             ("POST", "/channels/{channel}/threads", self._start_thread, ""),
@@ -317,6 +321,7 @@ class Discord(Gateway):
 
     async def _serve(self, handler: Handler, bucket: str, request: web.Request) -> web.Response:
         where, headers = request.match_info, {}
+        self.requests.append(f"{request.method} {request.path}")
         public = "token" in where or where.get("what") == "gateway"
         try:
             if not public and request.headers.get("Authorization") != f"Bot {self.token}":
@@ -384,7 +389,7 @@ class Discord(Gateway):
             raise Rejected(50035, "body", f"Malformed: {error!r}") from None
 
     def _channel(self, request: web.Request) -> Channel:
-        if request.match_info.get("channel") in self._deleted_threads:
+        if request.match_info.get("channel") in self._deleted_channels:
             raise Unforeseeable(10003)
         if "token" not in request.match_info:
             channel = found(self._channels, request.match_info["channel"], 10003)
@@ -462,6 +467,7 @@ class Discord(Gateway):
             return self._view(self._channels[message["channel_id"]], self._live(message))
         replied, reference = None, body.get("message_reference")
         if reference:
+            self._demand(channel, wire.HISTORY, 160002)
             replied = channel.messages.get(str(reference.get("message_id")))
             lenient = reference.get("fail_if_not_exists") is False
             require(replied or lenient, "message_reference", "Unknown message")
@@ -502,10 +508,23 @@ class Discord(Gateway):
         guild = found(self._guilds, request.match_info["guild"], 10004)
         return found(self._roster(guild["id"]), request.match_info["user"], 10007)
 
+    async def _get_thread_member(self, request: web.Request) -> Json:
+        thread, user = self._channel(request), request.match_info["user"]
+        if user not in thread.invited:
+            raise Rejected(10007)
+        return {"id": thread.id, "user_id": user, "join_timestamp": wire.JOINED, "flags": 0}
+
     async def _get_channel(self, request: web.Request) -> Json:
         return self._channel(request).data
 
     async def _get_message(self, request: web.Request) -> Json:
+        channel = self._channel(request)
+        if channel.data["type"] == wire.FORUM:
+            raise Rejected(50024)
+        self._demand(channel, wire.HISTORY, 50001)
+        id = request.match_info["message"]
+        if id in self._channels and id not in channel.messages:  # a thread outlives its starter
+            raise Unforeseeable(10008)
         return self._view(*self._message(request), self.privileged_intents)
 
     async def _history(self, request: web.Request) -> list[Json]:
@@ -515,6 +534,8 @@ class Discord(Gateway):
         require(len(query) <= 1, "query", "Only one of before, after and around.")
         if "around" in query:
             raise NotImplementedError("around")
+        if not self.permissions.get(channel.chat, wire.HISTORY) & wire.HISTORY:
+            return []
         if "after" in query:
             end = bisect_right(channel.order, int(query["after"])) + limit
         else:
@@ -571,6 +592,7 @@ class Discord(Gateway):
 
     def _response(self, it: Interaction, body: Json) -> Json:
         message: Json = self._draft(it.channel, BOT) | {"flags": body.get("flags") or 0}
+        message["type"] = 20  # a command's response
         self._responses[message["id"]] = it
         return message
 

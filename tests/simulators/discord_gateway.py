@@ -28,10 +28,12 @@ GUILDS, GUILD_MESSAGES, DIRECT_MESSAGES, MESSAGE_CONTENT = 1, 1 << 9, 1 << 12, 1
 GUILD_MEMBERS = 1 << 1
 PRIVILEGED = GUILD_MEMBERS | 1 << 8 | MESSAGE_CONTENT
 ALL_INTENTS = (1 << 17) - 1 | 0b11 << 20 | 0b11 << 24
-TEXT, DM, THREAD = 0, 1, 11
+TEXT, DM, THREAD, PRIVATE_THREAD, FORUM = 0, 1, 11, 12, 15
+THREAD_STARTER = 21  # a message's type
 PERMISSIONS = "8"  # administrator
 EVERYONES = str(1 << 10 | 1 << 11 | 1 << 16 | 1 << 38)  # view, send, read history, send in threads
 VIEW, SEND, ATTACH, SEND_IN_THREADS = 1 << 10, 1 << 11, 1 << 15, 1 << 38
+HISTORY = 1 << 16
 FORWARD, HAS_SNAPSHOT = 1, 1 << 14
 EPOCH_MS, JOINED = 1_420_070_400_000, "2020-01-01T00:00:00+00:00"
 CODE = re.compile(r"```.+?```|``.+?``|`[^`]+`", re.DOTALL)
@@ -128,6 +130,7 @@ class Channel:
     messages: dict[str, Json] = field(default_factory=dict)
     order: list[int] = field(default_factory=list)  # ids of the history, ascending
     blocked: bool = False  # a DM whose person has blocked the bot
+    invited: set[str] = field(default_factory=set)  # the members of a private thread
 
     @property
     def id(self) -> str:
@@ -139,8 +142,8 @@ class Channel:
 
     @property
     def chat(self) -> str:
-        """A thread counts as part of its parent channel's chat."""
-        return self.data.get("parent_id") or self.id
+        """A public thread counts as part of its parent channel's chat."""
+        return self.data["parent_id"] if self.data["type"] == THREAD else self.id
 
 
 class Gateway(Platform):
@@ -156,6 +159,8 @@ class Gateway(Platform):
         self.identifies = self.resumes = 0
         #: The bot's permissions by chat, where it is no administrator.
         self.permissions: dict[str, int] = {}
+        #: What people are called in every server, by their number.
+        self.nicknames: dict[int, str] = {}
         self._sessions: dict[str, Session] = {}
         self._links: set[Link] = set()
         self._users: dict[str, Json] = {BOT["id"]: BOT}
@@ -163,7 +168,7 @@ class Gateway(Platform):
         self._channels: dict[str, Channel] = {}
         self._roles: dict[tuple[str, str], list[str]] = {}  # by (guild, user id)
         self._files: dict[str, File] = {}
-        self._deleted_threads: set[str] = set()
+        self._deleted_channels: set[str] = set()
         self._last_id = 0
 
     @property
@@ -199,8 +204,12 @@ class Gateway(Platform):
         from_bot: bool = False,
         reply_to: Said | Post | None = None,
         embeds: Sequence[Json] = (),
+        **fields: object,
     ) -> Said:
-        """`reply_to` makes an inline reply that pings; so does `thread` in a DM."""
+        """`reply_to` makes an inline reply that pings; so does `thread` in a DM.
+
+        `fields` go into the message as they are, such as `poll`, `flags` or `webhook_id`.
+        """
         author = self._person(user, from_bot)
         channel = self._channels[thread.chat] if thread else self._place(user, group)
         if thread and not channel.guild:
@@ -214,7 +223,73 @@ class Gateway(Platform):
         message["embeds"] = [{"type": "rich"} | embed for embed in embeds]
         replied = [("users", message["referenced_message"]["author"]["id"])] if reply_to else []
         self._mention(message, mentions(text) + replied)
-        return self._said(user, channel, message)
+        return self._said(user, channel, message | fields)
+
+    async def start_thread(
+        self, user: int, group: int, title: str, text: str, *, private: bool = False
+    ) -> Said:
+        """A post in the server's forum, or a private thread. Returns its first message."""
+        author, parent = self._person(user), self._place(user, group)
+        if not private:
+            data = parent.data | {"id": self._next_id(), "type": FORUM, "name": "help"}
+            self._guilds[self.guild_id(group)]["channels"].append(data)
+            self._channels[data["id"]] = parent = Channel(data)
+            self._dispatch("CHANNEL_CREATE", data, parent.guild, GUILDS)
+        kind = PRIVATE_THREAD if private else THREAD
+        thread = self._open_thread(parent, self._next_id(), title, author, kind)
+        message = self._draft(thread, author) | {"content": text}
+        return self._said(user, thread, message if private else message | {"id": thread.id})
+
+    async def archive(self, root: Said) -> None:
+        """Archive the thread under a message."""
+        thread = self._channels[root.id]
+        thread.data["thread_metadata"]["archived"] = True
+        self._guilds[thread.data["guild_id"]]["threads"].remove(thread.data)
+        self._dispatch("THREAD_UPDATE", thread.data, thread.guild, GUILDS)
+
+    async def add_bot(self, group: int, *, system_channel: bool = True, denied: int = 0) -> None:
+        """Add the bot to a new server, in whose channel it lacks the permissions `denied`."""
+        sessions, self._sessions = self._sessions, {}  # they hear of it once it is set up
+        channel = self._place(0, group)
+        if denied:
+            self.deny(group, denied)
+        self._sessions, guild = sessions, self._guilds[self.guild_id(group)]
+        guild["system_channel_id"] = channel.id if system_channel else None
+        self._dispatch("GUILD_CREATE", guild, channel.guild, GUILDS)
+
+    async def outage(self, group: int) -> None:
+        """A server is unavailable for a moment."""
+        id = self.guild_id(group)
+        self._dispatch("GUILD_DELETE", {"id": id, "unavailable": True}, id, GUILDS)
+        self._dispatch("GUILD_CREATE", self._guilds[id] | {"unavailable": False}, id, GUILDS)
+
+    def set_topic(self, group: int, topic: str) -> None:
+        self._place(0, group).data["topic"] = topic
+
+    def overwrite(self, group: int, id: str, allow: int = 0, deny: int = 0) -> None:
+        """Set a role's or a member's permissions in the group's channel."""
+        entry = {"id": id, "type": int(id in self._users), "allow": str(allow), "deny": str(deny)}
+        self._place(0, group).data["permission_overwrites"].append(entry)
+
+    async def set_embeds(self, said: Said, *embeds: Json) -> None:
+        """Discord adds a link's preview, which leaves the time of editing as it was."""
+        channel = self._channels[said.event["channel_id"]]
+        channel.messages[said.id]["embeds"] = list(embeds)
+        self._announce("MESSAGE_UPDATE", channel, channel.messages[said.id])
+
+    async def purge(self, *messages: Said) -> None:
+        """A moderator deletes several messages of one channel at once."""
+        channel = self._channels[messages[0].event["channel_id"]]
+        for said in messages:
+            channel.order.remove(int(channel.messages.pop(said.id)["id"]))
+        event = {"ids": [said.id for said in messages], "channel_id": channel.id}
+        event["guild_id"] = channel.guild
+        self._dispatch("MESSAGE_DELETE_BULK", event, channel.guild, GUILD_MESSAGES)
+
+    async def delete_channel(self, group: int) -> None:
+        channel = self._channels.pop(self.channel_id(group))
+        self._deleted_channels.add(channel.id)
+        self._dispatch("CHANNEL_DELETE", channel.data, channel.guild, GUILDS)
 
     async def edit(self, said: Said, text: str) -> None:
         channel = self._channels[said.event["channel_id"]]
@@ -229,12 +304,19 @@ class Gateway(Platform):
         self._remove(self._channels[said.event["channel_id"]], said.id)
 
     async def forward(
-        self, user: int, text: str, author_name: str, *, group: int | None = None
+        self,
+        user: int,
+        text: str,
+        author_name: str,
+        *,
+        group: int | None = None,
+        files: Sequence[File] = (),
     ) -> Said:
         channel, person = self._place(user, group), self._person(user)
         source, message = self._draft(channel, person), self._draft(channel, person)
         left_out = ("id", "channel_id", "author", "tts", "pinned", "mention_everyone")
         snapshot = {k: v for k, v in source.items() if k not in left_out} | {"content": text}
+        snapshot["attachments"] = [self._attach(channel, file) for file in files]
         reference = {"type": FORWARD, "message_id": source["id"], "channel_id": self._next_id()}
         message |= {"message_reference": reference, "flags": HAS_SNAPSHOT}
         return self._said(user, channel, message | {"message_snapshots": [{"message": snapshot}]})
@@ -249,7 +331,7 @@ class Gateway(Platform):
     async def delete_thread(self, root: Said) -> None:
         """Delete the thread under a message."""
         thread = self._channels.pop(root.id)
-        self._deleted_threads.add(thread.id)
+        self._deleted_channels.add(thread.id)
         self._guilds[thread.data["guild_id"]]["threads"].remove(thread.data)
         self._dispatch("THREAD_DELETE", thread.data, thread.guild, GUILDS)
 
@@ -312,7 +394,8 @@ class Gateway(Platform):
         return self._users[id]
 
     def _member(self, guild: str, user: Json) -> Json:
-        return member(*self._roles.get((guild, user["id"]), ())) | {"user": user}
+        nick = {self.user_id(n): name for n, name in self.nicknames.items()}.get(user["id"])
+        return member(*self._roles.get((guild, user["id"]), ())) | {"user": user, "nick": nick}
 
     def _roster(self, guild: str) -> dict[str, Json]:
         """A guild's members by id, the bot first."""
@@ -334,7 +417,7 @@ class Gateway(Platform):
             own = {"id": role, "name": BOT["username"], "permissions": PERMISSIONS, "position": 1}
             own |= {"managed": True, "tags": {"bot_id": BOT["id"]}}
             info = {"id": guild, "name": f"group{group}", "owner_id": self.user_id(0)}
-            info |= {"channels": [data], "threads": [], "member_count": 2}
+            info |= {"channels": [data], "threads": [], "member_count": 2, "joined_at": JOINED}
             info |= {"roles": [{"id": guild, "name": "@everyone", "permissions": EVERYONES}, own]}
             self._roles[guild, BOT["id"]] = [role]
             self._guilds[guild] = info | {"members": [self._member(guild, BOT)]}
@@ -342,14 +425,20 @@ class Gateway(Platform):
         self._channels[id] = Channel(data)
         return self._channels[id]
 
-    def _open_thread(self, parent: Channel, id: str, name: str, owner: Json) -> Channel:
-        data = {"id": id, "type": THREAD, "guild_id": parent.guild, "parent_id": parent.id}
+    def _open_thread(
+        self, parent: Channel, id: str, name: str, owner: Json, kind: int = THREAD
+    ) -> Channel:
+        data = {"id": id, "type": kind, "guild_id": parent.guild, "parent_id": parent.id}
         data |= {"name": name, "owner_id": owner["id"], "message_count": 0, "member_count": 1}
         state = {"archived": False, "auto_archive_duration": 1440, "archive_timestamp": JOINED}
         data["thread_metadata"] = state
         self._guilds[parent.data["guild_id"]]["threads"].append(data)
         self._channels[id] = Channel(data)
         self._dispatch("THREAD_CREATE", data | {"newly_created": True}, parent.guild, GUILDS)
+        if id in parent.messages:  # the thread begins with an empty pointer to that message
+            pointer = self._draft(self._channels[id], owner) | {"type": THREAD_STARTER}
+            pointer["message_reference"] = {"message_id": id, "channel_id": parent.id}
+            self._publish(self._channels[id], pointer)
         return self._channels[id]
 
     def _attach(self, channel: Channel, file: File) -> Json:
@@ -384,7 +473,8 @@ class Gateway(Platform):
 
     def _said(self, user: int, channel: Channel, message: Json) -> Said:
         if channel.guild:
-            self.members[channel.chat].add(user)
+            self.members[self._guilds[channel.guild]["channels"][0]["id"]].add(user)
+            channel.invited.add(self.user_id(user))
         self._publish(channel, message)
         return Said(channel.chat, message["id"], time.monotonic(), self._event(channel, message))
 
@@ -402,24 +492,33 @@ class Gateway(Platform):
         if channel.guild and not content and BOT not in (view["author"], *view["mentions"]):
             blank = {"content": "", "attachments": [], "embeds": [], "components": []}
             view |= blank
+            view.pop("poll", None)
             if snapshots := view.get("message_snapshots"):
                 view["message_snapshots"] = [{"message": s["message"] | blank} for s in snapshots]
-        if view["attachments"]:
-            now = int(time.time())
-            tail = f"?ex={now + self.attachment_ttl:x}&is={now:x}&hm={secrets.token_hex(32)}&"
-            urls = ((each, each["url"] + tail) for each in view["attachments"])
-            view["attachments"] = [each | {"url": url, "proxy_url": url} for each, url in urls]
+        view = self._signed(view)
+        if snapshots := view.get("message_snapshots"):
+            view["message_snapshots"] = [{"message": self._signed(s["message"])} for s in snapshots]
         if "referenced_message" in view:  # as it stands now: null once it is deleted
             replied = dict(channel.messages.get(view["referenced_message"]["id"], {}))
             replied.pop("referenced_message", None)
             view["referenced_message"] = self._view(channel, replied, content) if replied else None
         return view
 
+    def _signed(self, message: Json) -> Json:
+        if not message["attachments"]:
+            return message
+        now = int(time.time())
+        tail = f"?ex={now + self.attachment_ttl:x}&is={now:x}&hm={secrets.token_hex(32)}&"
+        urls = ((each, each["url"] + tail) for each in message["attachments"])
+        return message | {"attachments": [each | {"url": u, "proxy_url": u} for each, u in urls]}
+
     def _event(self, channel: Channel, message: Json, content: bool = True) -> Json:
         event = self._view(channel, message, content)
         if channel.guild:
-            roles = self._roles.get((channel.guild, message["author"]["id"]), [])
-            event |= {"guild_id": channel.guild, "member": member(*roles)}
+            event["guild_id"] = channel.guild
+            if "webhook_id" not in message:
+                event["member"] = self._member(channel.guild, message["author"])
+                del event["member"]["user"]
         return event
 
     def _listeners(self, guild: str | None, intent: int) -> list[Session]:
