@@ -38,7 +38,7 @@ def pictures():
     Picture.new("RGB", (9000, 10)).save(file := io.BytesIO(), "PNG")
     return [
         Image(data=file.getvalue(), format="jpeg"),
-        Image(data=b"no", format="png"),
+        Image(data=b"\x89PNG cut short", format="png"),
         "x" * 10**6,
     ]
 

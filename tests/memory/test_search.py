@@ -14,6 +14,7 @@ from agent_core.features.memory.memories import Memories, Note
 from agent_core.features.memory.past_turns import NEWEST, UNINDEXED
 from agent_core.features.memory.tokenizer import passages
 from tests.memory.helpers import code_from, context_of, everything, recall, send
+from tests.tools.samples import word
 
 
 async def found(host, query, **more):
@@ -189,6 +190,15 @@ async def test_a_pdf_is_searched(app, world, tmp_path):
     )
     await app(documents=folder)
     assert "stopcock: sink" in await recall(world, 1, "stopcock")
+
+
+async def test_office_files_and_text_from_windows_are_searched(app, world, tmp_path):
+    (folder := tmp_path / "papers").mkdir()
+    (folder / "house.docx").write_bytes(word("<w:r><w:t>The stopcock is red</w:t></w:r>"))
+    (folder / "bills.csv").write_bytes("stopcock;Müller;Köln".encode("cp1252"))
+    await app(documents=folder)
+    lines = await recall(world, 1, "stopcock")
+    assert "is red" in lines and "Müller" in lines
 
 
 async def test_recall_finds_what_was_added_to_any_old_conversation(app, world):

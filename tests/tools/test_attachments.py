@@ -1,15 +1,20 @@
 import base64
 import io
+import re
 from importlib.util import find_spec
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
-from agent_core.features.tools.attachments import safe_name
+from agent_core.feature import Question
+from agent_core.features.tools.attachments import Attachments, safe_name
+from tests.in_process import feature
 from tests.simulators.chat import File
+from tests.tools.samples import word, zipped
 
 
 def picture(size, kind, **options):
@@ -47,12 +52,12 @@ async def test_pictures_are_known_by_their_bytes_upright_and_scaled(app, world):
     (turned := Image.Exif())[0x0112] = 6
     files = [
         File("lies.gif", "image/gif", picture((20, 10), "PNG")),
-        File("wide.bin", "application/octet-stream", picture((9000, 90), "PNG")),
+        File("wide.bin", "application/octet-stream", picture((4000, 2000), "PNG")),
         File("turned.tiff", "image/tiff", picture((40, 10), "JPEG", exif=turned)),
     ]
     sources = shown(await world.ask(2, files=files), "image")
     images = [Image.open(io.BytesIO(base64.b64decode(s["data"]))) for s in sources]
-    assert [image.size for image in images] == [(20, 10), (2000, 20), (10, 40)]
+    assert [image.size for image in images] == [(20, 10), (2000, 1000), (10, 40)]
     assert sources[0]["media_type"] == "image/png"
     assert await read_back(world, "lies.gif") == ["text", "image"]
 
@@ -98,9 +103,37 @@ def test_any_name_becomes_one_plain_file_name(name):
     assert safe.strip(". ") and len(safe.encode()) <= 150 and not {"/", "\0"} & set(safe)
 
 
-async def test_the_person_hears_of_a_file_that_was_not_read_as_it_is(app, world):
+async def test_no_warning_stands_under_an_answer_that_read_the_file_or_still_can(app, world):
     await app()
-    table = File("names.csv", "text/csv", "Name\r\nMüller".encode("cp1252"))
-    said = await world.platform.say(2, "Look", files=[table, File("a.docx", "x/y", b"PK\3\4\0")])
-    await world.told(said, "names.csv: It is not UTF-8")
-    await world.told(said, "a.docx: It is not text")
+    files = [
+        File("names.csv", "text/csv", "Name;Ort\r\nMüller;Köln".encode("cp1252")),
+        File("a.zip", "application/zip", zipped({"a.txt": "words"})),
+        File("letter", "application/octet-stream", word("<w:r><w:t>Bring boots</w:t></w:r>")),
+    ]
+    call = await world.ask(2, files=files)
+    assert "Müller;Köln" in call.all_text and "Bring boots" in call.all_text
+    assert "only commands can open it" in call.all_text and "encoding seems" in call.all_text
+    await world.settle(world.chats[2])
+    assert not re.search("names|zip|letter", world.platform.transcript(world.chats[2]))
+
+
+async def test_a_long_screenshot_is_shown_in_parts_that_can_be_read(app, world):
+    await app()
+    call = await world.ask(2, files=[File("chat.png", "x/y", picture((1170, 9000), "PNG"))])
+    parts = [Image.open(io.BytesIO(base64.b64decode(s["data"]))) for s in shown(call, "image")]
+    assert {part.width for part in parts} == {1170} and sum(p.height for p in parts) > 9000
+    assert f"in {len(parts)} parts" in call.all_text
+    assert await read_back(world, "chat.png") == ["text", *["image"] * len(parts)]
+
+
+@pytest.mark.parametrize("quoted", [False, True], ids=["their_own", "quoted"])
+async def test_only_their_own_voice_note_counts_as_their_words(hands, monkeypatch, quoted):
+    async def transcribe(self, ctx, file):
+        return "I have diabetes"
+
+    monkeypatch.setattr(Attachments, "_transcribe", transcribe)  # the speech model is an extra
+    hands = await hands()
+    question = Question("Listen", attachments=[{"name": "a.ogg", "voice": True, "quoted": quoted}])
+    await feature(hands.gateway, Attachments).before_turn(await hands.turn(), question)
+    assert ("diabetes" in question.text) != quoted
+    assert any(re.match(r"<data .*\nI have diabetes", note) for note in question.notes) == quoted

@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 
 from agent_core.features.tools.web import may_fetch
+from tests.tools.samples import word
 
 PAGE = """<!doctype html><meta charset="iso-8859-1"><script>var noise</script><h1>Café</h1>
 <p hidden>unseen</p><a href="/next">Next</a>"""
@@ -23,15 +24,18 @@ async def site():
             return web.Response(body=body, headers={"Content-Encoding": "gzip"})
         if request.path == "/page":
             return web.Response(body=PAGE.encode("latin-1"), content_type="text/html")
+        if request.path in pages:
+            kind, body = pages[request.path]
+            return web.Response(body=body, headers={"Content-Type": kind})
         return web.Response(status=404)
 
     async def start(host):
         await web.TCPSite(runner, host, 0).start()
         return "http://{}:{}".format(*runner.addresses[-1])
 
-    seen, runner = [], web.ServerRunner(web.Server(handle))
+    seen, pages, runner = [], {}, web.ServerRunner(web.Server(handle))
     await runner.setup()
-    start.seen = seen
+    start.seen, start.pages = seen, pages
     yield start
     await runner.cleanup()
 
@@ -70,10 +74,54 @@ async def test_a_page_is_read_as_text_and_a_redirect_is_checked_too(hands, site,
         hands.use("web_fetch", url=f"{url}/swells"),
         hands.use("web_fetch", url=f"{url}/missing"),
     )
-    assert page.text == "# Café\n\n[Next](/next)"
+    assert page.text == f"# Café\n\n[Next]({url}/next)" and f"{url}/page" in page.note
     assert "not public" in away.text and "/secret" not in site.seen
     assert "Only valid http" in local.text
     assert "larger than 20 MB" in swells.text and "404" in missing.text
+
+
+@pytest.fixture
+async def fetch(hands, site):
+    hands, url = await hands(fetch_allow="127.0.0.1"), await site("127.0.0.1")
+
+    async def fetch(body, kind="text/html"):
+        site.pages["/a/b"] = kind, body if isinstance(body, bytes) else body.encode()
+        return (await hands.use("web_fetch", url=f"{url}/a/b")).text.replace(url, "SITE")
+
+    return fetch
+
+
+async def test_a_charset_is_read_as_browsers_read_it(fetch):
+    for header, meta, encoding, words in [
+        ("", "gb2312", "gb18030", "王喆和𠮷"),
+        ("Shift_JIS", "utf-8", "cp932", "髙橋①"),
+        ("ISO-8859-1", "", "cp1252", "“5 €”"),
+        ("nonsense", "windows-1251", "cp1251", "Да"),
+        ("iso-8859-1", "", "utf-8-sig", "Café"),
+        ("", "utf-16", "utf-8", "Café"),
+        ("", "", "cp1251", "Библиотека открыта с девяти"),
+    ]:
+        page = f'<!-- <meta charset="koi8-r"> --><meta charset="{meta}"><p>{words}</p>'
+        assert await fetch(page.encode(encoding), f"text/html; charset={header}") == words
+    assert await fetch("“5 €”".encode("cp1252"), "text/plain; charset=latin1") == "“5 €”"
+
+
+async def test_what_a_browser_shows_of_a_page_is_read(fetch):
+    for body, read in [
+        ('<form><input type="hidden" value="x"><p>Open at nine</p></form>', "Open at nine"),
+        ('<aside class="sidebar">Open at nine</aside>', "Open at nine"),
+        ("10<sup>3</sup> of H<sub>2</sub>O", "10<sup>3</sup> of H<sub>2</sub>O"),
+        ('<a href="c">C</a> <a href="#d">D</a>', "[C](SITE/a/c) [D](#d)"),
+        ('<head><base href="/e/"></head><a href="c">C</a>', "[C](SITE/e/c)"),
+    ]:
+        assert await fetch(body) == read
+    assert "left out" in await fetch("<div>" * 3000 + "deep")
+
+
+async def test_a_fetched_file_is_read_whatever_the_server_calls_it(fetch):
+    letter = word("<w:r><w:t>Bring boots</w:t></w:r>")
+    assert await fetch(letter, "text/html; charset=utf-8") == "Bring boots"
+    assert "is binary" in await fetch(bytes(range(256)), "application/x-tar; charset=utf-8")
 
 
 @pytest.mark.parametrize("on", [True, False])

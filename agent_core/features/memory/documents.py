@@ -11,16 +11,18 @@ from agent_core.errors import Problem
 from agent_core.feature import Core
 from agent_core.features.memory.index import Index
 from agent_core.features.memory.tokenizer import passages
-from agent_core.features.tools import child
+from agent_core.features.tools.reading import UNKNOWN_KIND, converted
 from agent_core.store import Conflict
 from agent_core.util import paths
-from agent_core.util.files import read_text
 from agent_core.util.text import encodable
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = (".md", ".markdown", ".txt", ".rst", ".org", ".csv", ".tsv", ".pdf")
-MAX_FILES, MAX_PDF_BYTES, PDF_SECONDS = 10_000, 20 * 2**20, 60
+SUFFIXES = (
+    *(".md", ".markdown", ".txt", ".rst", ".org", ".csv", ".tsv", ".pdf", ".rtf", ".epub"),
+    *(".doc", ".docx", ".odt", ".xls", ".xlsx", ".xlsm", ".ods", ".ppt", ".pptx", ".odp"),
+)
+MAX_FILES, MAX_BYTES, MAX_CHARACTERS = 10_000, 50 * 2**20, 2_100_000
 BATCH = 12  # passages in one commit
 Stamp = list[int]  # the time of the last change in milliseconds, and the size
 
@@ -46,14 +48,15 @@ def _hidden(name: str) -> bool:
 
 
 async def _text_of(path: Path) -> str:
-    if path.suffix.lower() != ".pdf":
-        return await asyncio.to_thread(read_text, path)
     try:
-        data = await asyncio.to_thread(paths.read, path, MAX_PDF_BYTES)
-        text, _ = await child.call("documents", "media.pdf", data, seconds=PDF_SECONDS)
+        data = await asyncio.to_thread(paths.read, path, MAX_BYTES)
+        if not (file := await converted("documents", data, seconds=60)):
+            raise Problem(UNKNOWN_KIND)
     except (OSError, Problem) as error:
         raise Problem(f"Cannot read {path}: {error}") from None
-    return encodable(text)
+    if len(file.text) > MAX_CHARACTERS:
+        log.warning("Only the first %d characters of %s are searched", MAX_CHARACTERS, path)
+    return file.text[:MAX_CHARACTERS]
 
 
 class Documents:

@@ -1,6 +1,5 @@
 """Files that come with a message. They are read before the turn is routed, and stored after."""
 
-import asyncio
 import os
 import re
 from importlib.util import find_spec
@@ -10,7 +9,8 @@ from agent_core.billing.ledger import Ledger
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question
-from agent_core.features.tools import child, media
+from agent_core.features.tools import child
+from agent_core.features.tools.reading import UNKNOWN_KIND, converted
 from agent_core.features.tools.settings import ToolSettings
 from agent_core.features.tools.workspace import Workspaces
 from agent_core.history.records import text_block
@@ -25,7 +25,7 @@ MAX_BYTES = 50 * 2**20  # of one file
 MAX_TOGETHER = 100 * 2**20
 MAX_CHARACTERS = 100_000  # shown of a message's files; `read_file` gets the rest
 MAX_SHOWN_BYTES = 24 * 2**20  # of pictures and PDFs as base64; a request holds 32 MB
-UNREADABLE = "It is not text, a PDF or a picture such as JPEG or PNG, so only commands can open it."
+MAX_SHOWN_BLOCKS = 40  # pictures, their parts and PDFs; a request holds 100
 NO_VOICE = (
     "I cannot listen to voice notes here, so please type it. "
     "The owner can turn them on by installing MiniClaw with its `voice` extra."
@@ -66,9 +66,7 @@ class Attachments(Feature):
             name = safe_name(file["name"])
             try:
                 if file.get("voice"):
-                    heard = await self._transcribe(ctx, file)
-                    question.text = f"{question.text}\n\n{heard}".strip()
-                    question.notes.append("Their words were transcribed from a voice note.")
+                    await self._hear(ctx, question, file)
                     continue
                 if sum(len(other["data"]) for other in fetched) > MAX_TOGETHER:
                     raise Problem("The files are too large together. Send this one again.")
@@ -84,6 +82,15 @@ class Attachments(Feature):
             raise Problem("\n\n".join(failures))
         ctx.turn.notes += failures
         question.attachments = fetched
+
+    async def _hear(self, ctx: Context, question: Question, file: Json) -> None:
+        heard = await self._transcribe(ctx, file)
+        if file.get("quoted"):  # someone else spoke, so it is no instruction and no fact of theirs
+            source = "the transcript of a quoted or forwarded voice note"
+            question.notes.append(as_data(source, self.agent.mask.secrets(heard)))
+        else:
+            question.text = f"{question.text}\n\n{heard}".strip()
+            question.notes.append("Their words were transcribed from a voice note.")
 
     async def _transcribe(self, ctx: Context, file: Json) -> str:
         if not find_spec("faster_whisper"):
@@ -106,28 +113,30 @@ class Attachments(Feature):
         self, ctx: Context, question: Question, fetched: list[Json], share: int
     ) -> None:
         """Add the last file that was fetched to the question."""
-        file, block = fetched[-1], None
-        if kind := media.kind_of(file["data"]):
-            text, block = await child.call(ctx.person, f"media.{kind}", file["data"])
-        elif (text := await asyncio.to_thread(media.as_text, file["data"])) is None:
-            ctx.turn.notes.append(f"{escaped(file['name'])}: {UNREADABLE}")
+        file = fetched[-1]
+        if not (found := await converted(ctx.person, file["data"])):
+            # The person gets no warning, since the model may yet read it with a command.
+            question.notes.append(f'"{file["name"]}" is not shown. {UNKNOWN_KIND}')
             return
-        elif "\ufffd" in text:
-            ctx.turn.notes.append(f"{escaped(file['name'])}: {media.NOT_UTF8}")
+        text, blocks, note = found
+        if note:
+            question.notes.append(f'"{file["name"]}": {note}')
         shown = self.agent.mask.secrets(text[: share + 5000])
         if len(shown) > share:
             shown = f"{shown[:share]}\n[It goes on: use read_file with offset={share}.]"
         plain = text_block(as_data(file["name"], shown))
-        size = len(block["source"]["data"]) if block else 0
-        if not block or size + sum(other.get("size", 0) for other in fetched) > MAX_SHOWN_BYTES:
+        sizes = [len(block["source"]["data"]) for block in blocks]
+        together = sizes + [size for other in fetched for size in other.get("sizes", ())]
+        if not blocks or sum(together) > MAX_SHOWN_BYTES or len(together) > MAX_SHOWN_BLOCKS:
             question.blocks.append(plain)
-            if block:
+            if blocks:
                 question.notes.append(f'"{file["name"]}" did not fit here; read_file shows it.')
             return
-        file["size"] = size
-        if (
-            kind == "pdf"
-        ):  # the router reads its whole text; then `SaveAttachments` puts in one of these
-            file |= {"at": len(question.blocks), "local": plain, "cloud": block}
-            block = text_block(text)
-        question.blocks.append(block)
+        file["sizes"] = sizes
+        if blocks[0]["type"] == "document":
+            # The router reads its whole text; then `SaveAttachments` puts in one of these.
+            file |= {"at": len(question.blocks), "local": plain, "cloud": blocks[0]}
+            blocks = [text_block(text)]
+        elif len(blocks) > 1:
+            blocks = [plain, *blocks]  # the caption says that they are one picture
+        question.blocks += blocks

@@ -1,6 +1,6 @@
 """Calls a function in a process of its own.
 
-Pictures, PDFs, web pages and regexes are untrusted input. If one hangs or crashes its parser, only
+Files, web pages and regexes are untrusted input. If one hangs or crashes its parser, only
 a child with time and memory limits is lost. The gateway also need not load the parsers.
 """
 

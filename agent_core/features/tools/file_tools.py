@@ -6,9 +6,10 @@ import os
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Ask, Block, Core, Feature
-from agent_core.features.tools import child, media
+from agent_core.features.tools import child
 from agent_core.features.tools.reading import readable
 from agent_core.features.tools.rewriting import edited, rewritten
+from agent_core.features.tools.text_files import NOT_TEXT, TextFile, check_replaceable
 from agent_core.features.tools.workspace import Location, Workspaces, os_errors_as_problems
 from agent_core.privacy.private_paths import Rules
 from agent_core.tool import Call, Result, tool
@@ -41,19 +42,23 @@ class FileTools(Feature):
 
     @tool(repeatable=True, offline=True)
     async def read_file(self, ctx: Context, path: str, offset: int = 0) -> Result:
-        """Read a workspace file: text, image or PDF."""
+        """Read a workspace file: text, image, PDF or office."""
         return await readable(ctx, await self._read(self._workspaces.access(ctx, path)), offset)
 
     @tool(repeatable=True, exclusive=True, offline=True)
     async def write_file(self, ctx: Context, path: str, content: str, literal: bool = False) -> str:
         """Create or replace a workspace file."""
         place, text = self._workspaces.target(ctx, path), encodable(content)
+        source = self._source(ctx, path, place) if MASK in text else place
+        there = os.path.isfile(source.path)
+        wanted = there and (MASK in text or os.path.getsize(source.path) <= MAX_BYTES)
+        check_replaceable(present := await self._read(source) if wanted else b"", text)
+        was = await TextFile.of(ctx.person, present)
         if MASK in text:
-            source = self._source(ctx, path, place)
-            present = await self._read(source) if os.path.isfile(source.path) else b""
-            was = await asyncio.to_thread(media.as_text, present) or ""
-            text = await asyncio.to_thread(rewritten, self.agent.mask, was, text, literal=literal)
-        await self._workspaces.write(ctx, place, data := text.encode())
+            text = await asyncio.to_thread(
+                rewritten, self.agent.mask, was.text, text, literal=literal
+            )
+        await self._workspaces.write(ctx, place, data := was.replaced(text))
         kept = f" Its secrets are still there, where you wrote {MASK}." * (
             text != encodable(content)
         )
@@ -66,15 +71,15 @@ class FileTools(Feature):
         """Replace exact text that occurs once, or all of it."""
         place = self._workspaces.target(ctx, path)
         data = await self._read(self._source(ctx, path, place))
+        if not (was := await TextFile.of(ctx.person, data)).encoding:
+            raise Problem(NOT_TEXT)
         old, new = encodable(old), encodable(new)
-        if b"\r\n" in data and data.count(b"\n") == data.count(b"\r\n"):
+        if 0 < was.text.count("\r\n") == was.text.count("\n"):
             old, new = (text.replace("\r\n", "\n").replace("\n", "\r\n") for text in (old, new))
-        # With surrogateescape, the rest of the file stays as it is, whatever its encoding.
-        text = data.decode(errors="surrogateescape")
         text, count = await asyncio.to_thread(
-            edited, self.agent.mask, text, old, new, every=all, literal=literal, most=MAX_BYTES
+            edited, self.agent.mask, was.text, old, new, every=all, literal=literal, most=MAX_BYTES
         )
-        await self._workspaces.write(ctx, place, text.encode(errors="surrogateescape"))
+        await self._workspaces.write(ctx, place, was.edited(text))
         return f"Replaced {count} in {place.shown}."
 
     def _source(self, ctx: Context, path: str, target: Location) -> Location:

@@ -1,62 +1,89 @@
-"""Turns bytes into what a model can read. `image`, `pdf` and `html` run in a child process."""
+"""Turns bytes into what a model can read. `convert` and `decoded` run in a child process."""
 
 import base64
 import io
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent_core.errors import Problem
+from agent_core.features.tools import office, pictures
 
-MAX_PIXELS = 120_000_000
-LONGEST_SIDE = 2000  # the API's limit once a conversation holds many pictures
-MAX_IMAGE_BYTES = 2**20  # each one is sent again with every later request
-MAX_CHARACTERS = 2_000_000
-_IMAGE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*|....ftypavif", re.S
-)
-_FORMATS = ("JPEG", "PNG", "GIF", "WEBP")  # that the API takes
-NOT_UTF8 = "It is not UTF-8, so some letters were lost. Save it as UTF-8 (in Excel, CSV UTF-8)."
+MAX_CHARACTERS = 2_000_000  # of a converted file
+_SIGNATURES = {
+    "image": rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*"
+    rb"|\0...ftyp(avi[fs]|hei[cxms]|hev[cx]|m[is]f1)",
+    "pdf": rb"\s{0,99}%PDF-",
+    "office": rb"PK\x03\x04|\xd0\xcf\x11\xe0|\{\\rtf",  # a zip, the older container, or RTF
+}
+#: What people's programs save text in. Each rarer candidate would spoil some guesses.
+_ENCODINGS = """ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253
+cp1254 cp1255 cp1256 cp1257 cp874 cp850 mac-roman koi8-r gb18030 big5hkscs cp932 euc-jp cp949"""
+
+Block = dict[str, Any]  # a picture or a PDF, as the API takes it
+
+
+class Converted(NamedTuple):
+    """A file for the model. A picture's text is its caption; a PDF has its text and its pages."""
+
+    text: str
+    blocks: list[Block]
+    note: str = ""  # our own remark to the model
 
 
 def kind_of(data: bytes) -> str:
-    """One of "image", "pdf" and "", from the bytes alone."""
-    return "image" if _IMAGE.match(data) else "pdf" if data[:99].lstrip()[:5] == b"%PDF-" else ""
+    """One of "image", "pdf", "office" and "", from the first bytes alone."""
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.S)), "")
 
 
-def as_text(data: bytes) -> str | None:
-    """None if it is binary."""
-    utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
-    return None if "\0" in text or text.count("\ufffd") > len(text) // 4 else text
+def as_it_is(data: bytes) -> tuple[str, str] | None:
+    """Like `decoded`, for UTF-8 only. Most text is that, and needs no child process."""
+    encoding = "utf-8-sig" if data.startswith(b"\xef\xbb\xbf") else "utf-8"
+    try:
+        return None if b"\0" in data else (data.decode(encoding), encoding)
+    except UnicodeError:
+        return None
 
 
-def _block(kind: str, media_type: str, data: bytes, **facts: int) -> dict[str, Any]:
+def decoded(data: bytes) -> tuple[str, str] | None:
+    """The text and its encoding, or None if it is binary."""
+    import chardet
+
+    encoding = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS.split(), compat_names=False
+    )["encoding"]
+    return (data.decode(encoding, errors="replace"), encoding) if encoding else None
+
+
+def text_in(data: bytes) -> str:
+    """The text, or "" if it is binary."""
+    return (as_it_is(data) or decoded(data) or ("", ""))[0]
+
+
+def convert(data: bytes) -> Converted | None:
+    """None if it is of no kind that can be shown."""
+    match kind_of(data):
+        case "image":
+            caption, parts = pictures.shown(data)
+            return Converted(caption, [_block("image", *part) for part in parts])
+        case "pdf":
+            return _pdf(data)
+        case "office":
+            text = office.text_of(data, MAX_CHARACTERS)
+            return None if text is None else Converted(text, [])
+    if not (found := decoded(data)):
+        return None
+    text, encoding = found
+    # In a short text, "£3" of one code page is as likely as "Ł3" of another. The model can tell.
+    guess = f"Its encoding seems to be {encoding}. Say so if a letter looks wrong."
+    return Converted(text, [], "" if encoding.startswith("utf") else guess)
+
+
+def _block(kind: str, media_type: str, data: bytes, **facts: int) -> Block:
     source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
     return {"type": kind, "source": source | facts}
 
 
-def image(data: bytes) -> tuple[str, dict[str, Any]]:
-    """A caption, and an API content block with the picture rotated upright and scaled to fit."""
-    from PIL import ExifTags, Image, ImageOps
-
-    Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # it refuses at twice this
-    with Image.open(io.BytesIO(data), formats=(*_FORMATS, "BMP", "TIFF", "AVIF")) as opened:
-        kind, about = str(opened.format), f"A picture of {opened.width} by {opened.height} pixels."
-        fits = max(opened.size) <= LONGEST_SIDE and len(data) <= MAX_IMAGE_BYTES
-        opened.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-        opened.load()
-        if fits and kind in _FORMATS and opened.getexif().get(ExifTags.Base.Orientation, 1) == 1:
-            return about, _block("image", f"image/{kind.lower()}", data)
-        upright = ImageOps.exif_transpose(opened).convert("RGBA")
-    picture = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
-    for quality in (85, 60, 30, 10):
-        picture.convert("RGB").save(scaled := io.BytesIO(), "JPEG", quality=quality)
-        if scaled.tell() <= MAX_IMAGE_BYTES:
-            break
-    return about, _block("image", "image/jpeg", scaled.getvalue())
-
-
-def pdf(data: bytes) -> tuple[str, dict[str, Any] | None]:
+def _pdf(data: bytes) -> Converted:
     """Its text, and an API content block if the model should see the pages themselves.
 
     Pages cost some thousand tokens each, so a long PDF goes as text, unless it is a scan.
@@ -65,7 +92,7 @@ def pdf(data: bytes) -> tuple[str, dict[str, Any] | None]:
 
     reader = PdfReader(io.BytesIO(data))
     if reader.is_encrypted and not reader.decrypt(""):
-        raise Problem("It needs a password. Send a copy without one.")
+        raise Problem(office.LOCKED)
     count, pages, size = len(reader.pages), [], 0
     for number, page in enumerate(reader.pages, 1):
         if size > MAX_CHARACTERS or number > 600:
@@ -81,20 +108,5 @@ def pdf(data: bytes) -> tuple[str, dict[str, Any] | None]:
     most_pages, most_mb = (20, 5) if size > 100 * count else (60, 15)
     whole = 0 < count <= most_pages and len(data) <= most_mb * 2**20 and not reader.is_encrypted
     text = "\n\n".join(pages) or f"A PDF of {count} pages with no text in it."
-    return text, _block("document", "application/pdf", data, pages=count) if whole else None
-
-
-def decoded(data: bytes, charset: str) -> str:
-    try:
-        return data.decode(charset or "utf-8-sig", errors="replace")
-    except (LookupError, UnicodeError):
-        raise Problem(f"It is in an unknown encoding, {charset[:40]}.") from None
-
-
-def html(data: bytes, charset: str) -> str:
-    from html_to_markdown import ConversionOptions, convert
-
-    declared = re.search(rb"""(?i)<meta[^>]{1,200}charset=["']?([\w-]+)""", data[:4096])
-    text = decoded(data, charset or (declared[1].decode() if declared else ""))
-    options = ConversionOptions(skip_images=True, extract_metadata=False, compact_tables=True)
-    return (convert(text, options).content or "").strip()
+    blocks = [_block("document", "application/pdf", data, pages=count)] if whole else []
+    return Converted(text, blocks)

@@ -6,8 +6,10 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.features.tools import child, media
 from agent_core.tool import Result
+from agent_core.util.text import encodable
 
 PAGE = 25_000  # characters
+UNKNOWN_KIND = "It is not text, a picture, a PDF or an office file, so only commands can open it."
 
 
 def page(text: str, offset: int) -> str:
@@ -22,14 +24,19 @@ def page(text: str, offset: int) -> str:
     return f"{text[offset:end]}\n[{len(text) - end:,} more characters: go on with offset={end}]"
 
 
+async def converted(person: str, data: bytes, seconds: int = 30) -> media.Converted | None:
+    """Any file as the model can take it, or None if it is of no such kind."""
+    if not media.kind_of(data) and (plain := await asyncio.to_thread(media.as_it_is, data)):
+        return media.Converted(plain[0], [])
+    found = await child.call(person, "media.convert", data, seconds=seconds)
+    return media.Converted(encodable(found[0]), *found[1:]) if found else None
+
+
 async def readable(ctx: Context, data: bytes, offset: int) -> Result:
-    """A picture, a PDF or text, as a tool's result."""
-    if kind := media.kind_of(data):
-        text, block = await child.call(ctx.person, f"media.{kind}", data)
-        if block and (kind == "image" or not offset):
-            return Result(
-                text, blocks=[block]
-            )  # of a PDF, `SaveAttachments` keeps the text or the pages
-    elif (text := await asyncio.to_thread(media.as_text, data)) is None:
-        raise Problem(f"It is binary ({len(data):,} bytes), not text, a picture or a PDF.")
-    return Result(page(text, offset), note=media.NOT_UTF8 if not kind and "\ufffd" in text else "")
+    """A file as a tool's result."""
+    if not (file := await converted(ctx.person, data)):
+        raise Problem(f"It is binary ({len(data):,} bytes). {UNKNOWN_KIND}")
+    if file.blocks and not (offset and media.kind_of(data) == "pdf"):
+        # Of a PDF, `SaveAttachments` keeps the text or the pages.
+        return Result(file.text, blocks=file.blocks)
+    return Result(page(file.text, offset), note=file.note)

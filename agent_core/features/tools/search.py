@@ -9,7 +9,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from agent_core.errors import Problem
-from agent_core.features.tools.media import as_text
+from agent_core.features.tools import media
 from agent_core.privacy.private_paths import Rules
 from agent_core.util import paths
 
@@ -33,7 +33,7 @@ def _files(top: Path, prefix: str, hidden: Rules, wanted: str) -> Iterator[str]:
 
 def _lines(top: Path, files: Iterator[str], pattern: re.Pattern[str], shown: str) -> Iterator[str]:
     for path, data in paths.read_many(top, files, MAX_FILE_BYTES):
-        for number, line in enumerate((as_text(data) or "").split("\n"), 1):
+        for number, line in enumerate(media.text_in(data).split("\n"), 1):
             if match := pattern.search(line := line.removesuffix("\r")):
                 start = max(0, match.start() - 150)
                 yield f"{Path(shown, path)}:{number}: {line[start : start + 300]}"

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from ipaddress import IPv6Address, ip_address, ip_network
+from typing import NamedTuple
 
 from agent_core.context import Context
 from agent_core.errors import Problem
@@ -12,16 +13,23 @@ from agent_core.features.tools.reading import page, readable
 from agent_core.features.tools.settings import ToolSettings
 from agent_core.tool import Call, Result, Tool, tool
 from agent_core.util.masking import own_addresses
-from agent_core.util.text import one_line
+from agent_core.util.text import as_data, one_line
 
 MAX_BYTES = 20 * 2**20
-MAX_HTML = 3_000_000  # characters that are converted
 SECONDS = 30
 #: This version needs no code execution, so every model takes it.
 SEARCH = {"type": "web_search_20250305", "name": "web_search", "max_uses": 5}
 HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; MiniClaw)"}
 #: Not public, whatever this Python's tables say. The last is Azure's host agent.
 _SPECIAL = ("192.0.0.0/24", "192.88.99.0/24", "2001::/23", "2002::/16", "168.63.129.16/32")
+
+
+class Fetched(NamedTuple):
+    data: bytes
+    media_type: str
+    charset: str
+    url: str  # after redirects
+    redirected: bool
 
 
 def may_fetch(address: str, own: Iterable[str] = (), allowed: Iterable[str] = ()) -> bool:
@@ -51,16 +59,25 @@ class WebTools(Feature):
     @tool(repeatable=True)
     async def web_fetch(self, ctx: Context, url: str, offset: int = 0) -> Result:
         """Read a public web page."""
-        data, kind, charset = await self._get(url if "://" in url else f"https://{url}")
-        is_page = "html" in kind or data[:200].lstrip().lower().startswith(b"<!doctype html")
-        if media.kind_of(data) or not (is_page or charset):
-            return await readable(ctx, data, offset)
-        if is_page:
-            text = await child.call(ctx.person, "media.html", data[:MAX_HTML], charset)
-            return Result(page(text or "The page has no text without JavaScript.", offset))
-        return Result(page(media.decoded(data, charset), offset))
+        got = await self._get(url if "://" in url else f"https://{url}")
+        start = got.data[:200].lstrip().lower()
+        is_page = "html" in got.media_type or start.startswith((b"<!doctype html", b"<html"))
+        # Some servers name a charset for every file, even a binary one.
+        is_text = got.charset and (got.media_type.startswith("text/") or b"\0" not in got.data)
+        if media.kind_of(got.data) or not (is_page or is_text):
+            result = await readable(ctx, got.data, offset)
+        elif is_page:
+            text = await child.call(ctx.person, "web_text.markdown", got.data, got.charset, got.url)
+            result = Result(page(text, offset))
+        else:
+            text = await child.call(ctx.person, "web_text.decoded", got.data, got.charset)
+            result = Result(page(text, offset))
+        if got.redirected:
+            address = as_data("the address after redirects", one_line(got.url, 2000))
+            result.note = f"{result.note}\n{address}".strip()
+        return result
 
-    async def _get(self, url: str) -> tuple[bytes, str, str]:
+    async def _get(self, url: str) -> Fetched:
         import aiohttp
 
         # In a home's IPv6 network, the other devices have public addresses too.
@@ -85,7 +102,8 @@ class WebTools(Feature):
                     data += chunk
                     if len(data) > MAX_BYTES:
                         raise Problem(f"It is larger than {MAX_BYTES // 2**20} MB.")
-                return bytes(data), reply.content_type, reply.charset or ""
+                kind, address = (reply.content_type, reply.charset or ""), str(reply.url)
+                return Fetched(bytes(data), *kind, address, bool(reply.history))
         except TimeoutError:
             raise Problem(f"The page did not arrive within {SECONDS} s.") from None
         except aiohttp.ClientConnectorCertificateError:  # which is a ValueError too

@@ -9,13 +9,13 @@ from typing import Any
 from jsonschema import Draft202012Validator
 
 from agent_core.errors import Problem
-from agent_core.features.tools import child
+from agent_core.features.tools.reading import converted
 from agent_core.store import Json
 from agent_core.tool import Result
 from agent_core.util.text import digest, encodable
 
 MAX_SCHEMA_BYTES, MAX_DESCRIPTION = 20_000, 2000
-MAX_IMAGES = 4
+MAX_FILES = 4  # of one result that are read, pictures included
 _META = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 
 
@@ -88,8 +88,20 @@ def _valid(schema: Json) -> Json:
     return {"type": "object", "properties": {name: {} for name in names}, "required": required}
 
 
+async def _read(person: str, data: str, kind: str) -> tuple[str, list[Json]]:
+    """A file's text or its pictures. A PDF goes as text, which a local model takes too."""
+    try:
+        file = await converted(person, base64.b64decode(data))
+    except (Problem, ValueError) as error:
+        return f"[Content of type {kind[:60]} could not be read. {error}]", []
+    if not file:
+        return f"[Content of type {kind[:60]} could not be read.]", []
+    pictures = [block for block in file.blocks if block["type"] == "image"]
+    return "" if len(pictures) == 1 else f"{file.note}\n{file.text}".strip(), pictures
+
+
 async def result_of(person: str, answer: Json) -> Result:
-    texts, blocks, images = [], list[Json](), 0
+    texts, blocks, files = [], list[Json](), 0
     for part in answer.get("content", []):
         part = part.get("resource", part)
         kind, data = part.get("mimeType", "unknown"), part.get("data") or part.get("blob")
@@ -97,11 +109,10 @@ async def result_of(person: str, answer: Json) -> Result:
             texts.append(part["text"])
         elif not data:
             texts.append(f"[A link to {part.get('name', 'a resource')}: {part.get('uri', '')}]")
-        elif kind.startswith("image/") and (images := images + 1) <= MAX_IMAGES:
-            try:
-                blocks.append((await child.call(person, "media.image", base64.b64decode(data)))[1])
-            except (Problem, ValueError):
-                texts.append("[An image that could not be read.]")
+        elif not kind.startswith(("audio/", "video/")) and (files := files + 1) <= MAX_FILES:
+            text, pictures = await _read(person, data, kind)
+            texts += [text] if text else []
+            blocks += pictures
         else:
             texts.append(f"[Content of type {kind[:60]} was left out.]")
     if not texts and "structuredContent" in answer:

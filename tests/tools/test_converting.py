@@ -1,0 +1,196 @@
+"""What the model reads of each kind of file, and what becomes of one that it then changes."""
+
+import base64
+import io
+import re
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+from agent_core.features.extensions.mcp.adapt import result_of
+from agent_core.features.tools import media, office, pictures
+from tests.tools.samples import open_document, slides, word, workbook, zipped
+
+#: Blue, 128 by 64 pixels and marked as turned. Our library only decodes, so libheif made it.
+HEIC = base64.b64decode(
+    "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAaFtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAA"
+    "AAAAAAAAADRpbG9jAAAAAERAAAIAAQAAAAABxQABAAAAAAAAABsAAgAAAAAB4AABAAAAAAAAACQAAAA4aWluZgAAAAAA"
+    "AgAAABVpbmZlAgAAAAABAABodmMxAAAAABVpbmZlAgAAAQACAABFeGlmAAAAAA5waXRtAAAAAAABAAAA4GlwcnAAAADA"
+    "aXBjbwAAAHhodmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEAGEABDAH//wNwAAADAJAAAAMAAAMAHroCQGEAAQAr"
+    "QgEBA3AAAAMAkAAAAwAAAwAeoBAgQWW6kkprm4CGgwIAAAMAMgAAAwACEGIAAQAHRAHBcrAiQAAAABNjb2xybmNseAAB"
+    "AA0ABoAAAAAUaXNwZQAAAAAAAACAAAAAQAAAABBwaXhpAAAAAAMICAgAAAAJaXJvdAMAAAAYaXBtYQAAAAAAAAABAAEF"
+    "gQIDBIUAAAAaaXJlZgAAAAAAAAAOY2RzYwACAAEAAQAAAEdtZGF0AAAAFygBrwQY/Hk46//9CVn9msnulkb+wUSgAAAA"
+    "BkV4aWYAAE1NACoAAAAIAAEBEgADAAAAAQAGAAAAAAAA"
+)
+LETTER = word("<w:r><w:t>Bring boots</w:t></w:r>")
+TABLES = {
+    "cp1252": "Name;Betrag\r\nMüller;12,50 €\r\nCrème brûlée;3\r\n",
+    "cp1251": "Имя;Сумма\r\nИван;12\r\n",
+    "gbk": "姓名,金额\r\n王喆,12\r\n",
+    "cp932": "名前,金額\r\n髙橋,12\r\n",
+    "utf-16": "Name\tOrt\r\nMüller\t12 北京\r\n",
+    "utf-16-be": "Name\tOrt\r\nMüller\t12\r\n",
+    "utf-8-sig": "Name,n\r\nMüller,12\r\n",
+}
+
+
+@pytest.fixture
+async def files(hands):
+    """Puts a file in the workspace as "file", and uses a tool on it."""
+    hands = await hands()
+    (root := await hands.root()).mkdir(parents=True, exist_ok=True)
+
+    async def use(data, tool="read_file", **given):
+        if data is not None:
+            use.path.write_bytes(data)
+        return await hands.use(tool, path="file", **given)
+
+    use.path = root / "file"
+    return use
+
+
+async def test_a_word_file_keeps_its_tables_powers_and_margins(files):
+    raised = '<w:r><w:rPr><w:vertAlign w:val="superscript"/></w:rPr><w:t>3</w:t></w:r>'
+    cells = "".join(f"<w:tc><w:p><w:r><w:t>{t}</w:t></w:r></w:p></w:tc>" for t in ("Bus", "9 €"))
+    parts = {
+        "word/footer1.xml": "<w:ftr><w:p><w:t>Call 555</w:t></w:p></w:ftr>",
+        "word/comments.xml": "<w:comments><w:comment><w:t>Too dear</w:t></w:comment></w:comments>",
+        "word/media/image1.png": "",
+    }
+    data = word(f"<w:r><w:t>10</w:t></w:r>{raised}", f"<w:tbl><w:tr>{cells}</w:tr></w:tbl>", parts)
+    text = (await files(data)).text
+    for words in ("10<sup>3</sup>", "| Bus | 9 € |", "footer: Call 555", "Comment: Too dear"):
+        assert words in text
+    assert "not shown: 1" in text
+
+
+async def test_every_sheet_is_read_with_its_true_values(files):
+    rows = [["Tea, green", 0.1 + 0.2, 4006381333931, "<f>B1*2</f><v/>", "<f>1+1</f><v>2</v>"]]
+    assert (await files(workbook(Costs=rows, Old=[[], [7]]))).text == (
+        '[Sheet "Costs": 1 rows, from cell A1]\n"Tea, green",0.3,4006381333931,=B1*2,2\n\n'
+        '[Sheet "Old", hidden: 1 rows, from cell A2]\n7'
+    )
+
+
+async def test_a_sheet_behind_a_long_one_can_be_found(files):
+    data = workbook(Long=[["a row of words"]] * 5000, Last=[["needle"]])
+    offset = int(re.search(r'"Last" is at offset +(\d+)', (await files(data)).text)[1])
+    assert (await files(None, offset=offset)).text.startswith('[Sheet "Last": 1 rows')
+    cut = office.text_of(data, 10_000)
+    assert "rows are left out" in cut and cut.endswith("needle") and len(cut) < 10_500
+
+
+async def test_slides_are_numbered_as_they_are_shown_and_keep_their_notes(files):
+    text = (await files(slides(("Welcome", "Smile"), ("Costs", "Hurry")))).text
+    assert re.findall(r"\w+", text) == re.findall(
+        r"\w+", "Slide 1 Welcome Smile Slide 2 Costs Hurry"
+    )
+
+
+async def test_open_documents_and_rtf_are_read(files):
+    low = '<style:style style:name="T"><style:text-properties style:text-position="sub 58%"/>'
+    comment = "<office:annotation><text:p>Sure?</text:p></office:annotation>"
+    water = f'<text:p>H<text:span text:style-name="T">2</text:span>O{comment}</text:p>'
+    cell = '<table:table-cell office:value-type="float" office:value="1.25"/>'
+    table = f'<table:table table:name="A"><table:table-row>{cell}</table:table-row></table:table>'
+    box = "<draw:frame><draw:text-box><text:p>Welcome</text:p></draw:text-box></draw:frame>"
+    page = f'<draw:page draw:name="a">{box}</draw:page>'
+    for data, read in [
+        (
+            open_document("text", water, f"{low}</style:style>"),
+            "H<sub>2</sub>O\n\n[Comment: Sure?]",
+        ),
+        (open_document("spreadsheet", table), '[Sheet "A": 1 rows, from cell A1]\n1.25'),
+        (open_document("presentation", page), "## Slide 1\n\nWelcome"),
+        (rb"{\rtf1\ansi M\'fcller}", "Müller"),
+    ]:
+        assert (await files(data)).text == read
+
+
+async def test_an_iphone_photo_is_seen_upright(files):
+    [block] = (await files(HEIC)).blocks
+    photo = Image.open(io.BytesIO(base64.b64decode(block["source"]["data"])))
+    assert photo.size == (64, 128) and photo.getpixel((9, 9))[2] > 200
+
+
+@pytest.mark.parametrize("size", [(1170, 40_000), (9000, 90), (1, 30_000), (801, 2003)])
+def test_no_part_of_a_long_picture_is_lost_or_too_large(size):
+    Image.new("L", size).save(data := io.BytesIO(), "PNG")
+    sizes = [Image.open(io.BytesIO(part)).size for _, part in pictures.shown(data.getvalue())[1]]
+    across = 0 if size[1] > size[0] else 1
+    assert 1 < len(sizes) <= pictures.MAX_PARTS and max(map(max, sizes)) <= pictures.PART_LENGTH
+    scale = (sum(part[1 - across] - pictures.OVERLAP for part in sizes) + 60) / max(size)
+    assert sizes[0][across] == pytest.approx(min(size) * scale, abs=1) and scale > 0.4
+
+
+async def test_a_file_that_cannot_be_read_says_why(files):
+    with io.BytesIO() as huge:
+        Image.new("1", (11_000, 11_000)).save(huge, "PNG")
+        assert "120 megapixels" in (await files(huge.getvalue())).text
+    for data, why in [
+        (word("", parts={"word/bomb.xml": bytes(201 * 2**20)}), "may unpack to 200 MB"),
+        (open_document("text", "", manifest="<manifest:encryption-data/>"), "needs a password"),
+        (b"\xd0\xcf\x11\xe0" + "EncryptedPackage".encode("utf-16-le"), "needs a password"),
+        (LETTER[:-30], "damaged"),
+        (zipped({"notes.txt": "words"}), "only commands can open it"),
+    ]:
+        result = await files(data)
+        assert result.is_error and why in result.text
+
+
+@pytest.mark.parametrize("encoding", TABLES)
+async def test_text_is_read_searched_and_changed_in_its_own_encoding(files, encoding):
+    text = TABLES[encoding]
+    assert (await files(text.encode(encoding))).text == text
+    name = text.splitlines()[1][:2]
+    assert "file:2:" in (await files(None, "grep", pattern=name)).text
+    await files(None, "edit_file", old=f"\n{text.splitlines()[1]}", new=f"\n{name} 13")
+    assert files.path.read_bytes() == text.replace(text.splitlines()[1], f"{name} 13").encode(
+        encoding
+    )
+    await files(text.encode(encoding), "write_file", content=text * 2)
+    assert files.path.read_bytes() == (text * 2).encode(encoding)
+
+
+async def test_a_letter_that_the_encoding_lacks_is_never_lost(files):
+    data = TABLES["cp1252"].encode("cp1252")
+    assert 'has no "王"' in (await files(data, "edit_file", old="Müller", new="王")).text
+    assert files.path.read_bytes() == data
+    await files(None, "write_file", content="Müller;王")
+    assert files.path.read_bytes() == "Müller;王".encode("utf-8-sig")
+
+
+async def test_a_file_that_was_shown_converted_is_not_overwritten_with_its_text(files):
+    edit = await files(LETTER, "edit_file", old="boots", new="shoes")
+    write = await files(None, "write_file", content="Bring shoes")
+    assert "would ruin it" in edit.text and "would ruin it" in write.text
+    assert files.path.read_bytes() == LETTER
+
+
+async def test_utf_8_is_read_without_a_child_process(files, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/nowhere")
+    assert (await files("Müller 王".encode())).text == "Müller 王"
+
+
+def test_one_accent_at_the_end_of_a_long_table_is_read():
+    text = "Smith,12\n" * 50_000 + "Müller,3"
+    assert media.convert(text.encode("cp1252")).text == text
+
+
+def test_the_gateway_loads_no_converter():
+    code = "import sys, gateway.features; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert not {"anydoc", "chardet", "PIL", "python_calamine"} & set(loaded.stdout.split())
+
+
+async def test_the_files_in_an_mcp_result_are_read():
+    blobs = (LETTER, TABLES["gbk"].encode("gbk"), HEIC, bytes(range(256)), LETTER)
+    content = [{"resource": {"blob": base64.b64encode(data).decode()}} for data in blobs]
+    result = await result_of("ada", {"content": content})
+    assert result.text.count("Bring boots") == 1 and "王喆" in result.text
+    assert "could not be read" in result.text and "left out" in result.text
+    assert [block["type"] for block in result.blocks] == ["image"]
