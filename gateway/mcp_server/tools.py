@@ -38,7 +38,7 @@ Query = Annotated[str, Field(max_length=2000)]
 def without_commands(text: str) -> str:
     """Replace mentions of slash commands, which editors lack, with the matching tool or setting."""
     text = re.sub(r" \(see /\w+\)", "", text).replace("/learn lists", "/skills lists")
-    text = text.replace("/timezone sets your own", "MINICLAW_TIMEZONE sets the")
+    text = text.replace("/timezone sets your own", "MINICLAW_TIMEZONE sets it")
     return re.sub(r"/(lessons|skills|schedule)(?= lists| delete)", r"miniclaw_\1", text)
 
 
@@ -231,11 +231,11 @@ class EditorTools(Feature):
         id: str = "",
     ) -> str:
         """Reminders and repeating tasks, whose results go to the person's chats. To add one, give
-        `prompt` and `when`: `in 90s`, `every 2h`, an ISO time or a cron line."""
+        `prompt` and `when`: `in 90s`, `every 2h`, an ISO time, a cron line or an RRULE."""
         schedules = self._features.schedule_commands
         if action == "add" or (action == "list" and prompt and when):
-            added = without_commands(await schedules.schedule(ctx, prompt, when))
-            return f"{added} {await self._delivery()}"
+            added = await schedules.schedule(ctx, prompt, when)
+            return without_commands(" ".join([added, *ctx.turn.notes, await self._delivery()]))
         return self.public(await schedules.schedules(ctx, action, id))
 
     @tool(offline=True)

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from agent_core.catalog import is_claude
 from agent_core.errors import Problem
+from agent_core.features.schedules.zones import zone_named
 from agent_core.model.faults import BAD_WORKSPACE, KEYS_PAGE, NO_WORKSPACE
 from agent_core.settings import Dollars
 from agent_core.util.masking import Masker
@@ -28,7 +29,7 @@ from gateway.operate.prompts import ask, confirm
 from gateway.runtime import Gateway, make_home, open_gateway
 from gateway.web.server import WebServer
 
-WORKSPACE, BUDGET = "ANTHROPIC_WORKSPACE_ID", "MINICLAW_MEMBERS_BUDGET"
+WORKSPACE, BUDGET, ZONE = "ANTHROPIC_WORKSPACE_ID", "MINICLAW_MEMBERS_BUDGET", "MINICLAW_TIMEZONE"
 MAX_DOLLARS = 1_000_000
 PIPE_SECONDS = 5
 KEY_GUIDE = Guide(f"Make a key at {KEYS_PAGE}", ["ANTHROPIC_API_KEY"], looks_like="sk-ant-")
@@ -70,7 +71,9 @@ async def set_up(source: Path | None) -> None:
             await gateway.start([*channels, *web.channels])
             gateway.spawn(web.run())
             await _pair(gateway, {channel.name for channel in channels} & set(PLATFORMS))
-        await _budget(gateway.settings)
+        with suppress(EOFError):
+            await _budget(gateway.settings)
+            await _zone(gateway.settings)
         if channels:
             await _stay(gateway)
     click.echo(
@@ -224,21 +227,22 @@ async def _pair(gateway: Gateway, platforms: set[str]) -> None:
             return
 
 
+async def _ask_at_the_end(question: str) -> str:
+    """Piped answers need not have a line for the last questions. Raises EOFError."""
+    try:
+        async with asyncio.timeout(None if os.isatty(0) else PIPE_SECONDS):
+            return _pasted(await ask(question))
+    except (EOFError, TimeoutError):
+        click.echo()
+        raise EOFError from None
+
+
 async def _budget(settings: Settings) -> None:
-    """Piped answers need not have a line for this, so it is the last question."""
     _heading("Budget")
     if _from_environment(BUDGET):
         return
     click.echo("Everyone whom you let in, other than owners, shares a number of dollars a month.")
-    while True:
-        try:
-            async with asyncio.timeout(None if os.isatty(0) else PIPE_SECONDS):
-                answer = _pasted(await ask(f"{BUDGET} (Enter keeps {settings.members_budget:g}):"))
-        except (EOFError, TimeoutError):
-            click.echo()
-            return
-        if not answer:
-            return
+    while answer := await _ask_at_the_end(f"{BUDGET} (Enter keeps {settings.members_budget:g}):"):
         with suppress(ValidationError):
             if (dollars := TypeAdapter(Dollars).validate_python(answer)) <= MAX_DOLLARS:
                 env_file.update(settings.home / ".env", {BUDGET: str(dollars).removesuffix(".0")})
@@ -246,6 +250,26 @@ async def _budget(settings: Settings) -> None:
                 return
         fix = f"Type a number from 0 to {MAX_DOLLARS}, such as 20 or 12.50."
         _show([fault("That is not an amount of dollars.", fix)], settings)
+
+
+async def _zone(settings: Settings) -> None:
+    _heading("Time zone")
+    if _from_environment(ZONE):
+        return
+    click.echo("Reminders go by it, until a person sets their own. Name a large city on your time.")
+    while True:
+        answer = await _ask_at_the_end(f"{ZONE} (Enter keeps {settings.zone}):")
+        try:
+            # The host's own is saved too, since a container or a service may have another.
+            settings.timezone = await zone_named(answer or str(settings.zone))
+        except Problem as problem:
+            if not answer:
+                return
+            _show([fault(problem)], settings)
+        else:
+            del settings.zone  # it is cached, and the bot is answering already
+            env_file.update(settings.home / ".env", {ZONE: settings.timezone})
+            return
 
 
 async def _stay(gateway: Gateway) -> None:

@@ -81,8 +81,10 @@ async def test_from_nothing_to_a_first_answer(world):
         [code] = await world.told(await world.platform.say(5, "hello"), CODE)
         await screen.answer("Code (", code.lower())
         await screen.answer("MINICLAW_MEMBERS_BUDGET (Enter keeps 50)", "$20")
+        await screen.answer("MINICLAW_TIMEZONE (Enter keeps", "Tokyo")
         await until(lambda: "answering now" in screen.text)
-        assert "I keep bees" in json.dumps((await world.ask(5)).body)
+        asked = json.dumps((await world.ask(5)).body)
+        assert "I keep bees" in asked and "JST" in asked
         await world.told(await world.platform.say(5, "/people"), f"{world.person(7)}.*waiting")
         await screen.answer("Enter stops")
         assert await screen.process.wait() == 0
@@ -162,6 +164,14 @@ async def test_the_members_budget_is_asked_until_it_is_an_amount(world):
     status, out, _ = await world.run("setup", stdin="\n\nn\n\n")
     assert status == 0 and "Enter keeps 12.5" in out
     assert read_dotenv(world.home / ".env") == {"MINICLAW_MEMBERS_BUDGET": "12.5"}
+
+
+async def test_the_time_zone_is_asked_until_it_is_a_place(world):
+    status, out, _ = await world.run("setup", stdin="\n\nn\n\nPST\nlos angeles\n")
+    assert status == 0 and "`Los Angeles`" in out
+    status, out, _ = await world.run("setup", stdin="\n\nn\n\n\n")
+    assert status == 0 and "Enter keeps America/Los_Angeles" in out
+    assert read_dotenv(world.home / ".env") == {"MINICLAW_TIMEZONE": "America/Los_Angeles"}
 
 
 async def test_ended_input_stops_it_plainly(world):

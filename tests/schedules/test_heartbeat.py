@@ -112,6 +112,7 @@ def test_a_headings_tag_reaches_lower_headings_and_a_misspelt_one_skips_its_item
         ("- Every morning, tell me the weather", None),
         ("- Every month: pay rent", None),
         ("- Pay rent monthly.", None),
+        ("- cron 0 9 * * *: pay rent", None),
         ("- Water the plants twice a week", None),
         ("- Call mum on Friday", None),
         ("[@local] Read my diary\nAt 8:30:\nthe entry", None),

@@ -1,6 +1,7 @@
 import asyncio
 import re
 from contextlib import AsyncExitStack
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -191,6 +192,24 @@ async def test_words_pick_one_schedule_or_none_and_all_picks_all(world, app):
     assert re.search("(?s)mum.*dad", await reply_to(world, 2, "/schedule delete all"))
     assert len(await timers(gateway, "schedule/")) == 1
     assert "1 in groups" in await reply_to(world, 2, "/schedule")
+
+
+async def test_a_zone_that_was_only_assumed_is_said_whatever_the_model_answers(world, app):
+    await app(timezone="UTC")
+    await world.use_tool(2, "schedule", prompt="tea", when="in 2h")
+    assert "time zone" not in world.platform.transcript(world.chats[2])
+    await world.use_tool(2, "schedule", prompt="tea", when="4pm")
+    await world.platform.wait_for(world.chats[2], "your time zone to be UTC")
+    await reply_to(world, 2, "/timezone Los Angeles")
+    assert re.search(r"16:00 P[SD]T\.$", await reply_to(world, 2, "/schedule 4pm tea"))
+
+
+async def test_a_rule_with_an_end_is_gone_after_its_last_run(world, app):
+    gateway, soon = await app(timezone="UTC"), datetime.now(UTC) + timedelta(seconds=3)
+    rule = f"DTSTART:{soon:%Y%m%dT%H%M%S}Z RRULE:FREQ=HOURLY;COUNT=1"
+    await world.told(await world.command(2, f"/schedule add {rule} | Q177"), "A177")
+    assert "Nothing is scheduled" in await reply_to(world, 2, "/schedule")
+    assert not await timers(gateway, "schedule/")
 
 
 async def test_a_zone_without_summer_time_is_refused_with_a_city(world, app):

@@ -1,7 +1,7 @@
 """Reads a time as people write it, and says when it comes next. `now` is always passed in."""
 
 import re
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from itertools import pairwise
 
 from cronsim import CronSim, CronSimError
@@ -12,8 +12,7 @@ from agent_core.util.text import escaped, one_line
 
 FORMS = (
     "`in 90s`, `every 2h`, `monday 5pm`, `every day at 8:00`, a date such as `2031-03-03 9:00`, "
-    "or a cron line such as `0 9 1 * *` (monthly, on the 1st at 9:00). Give an hour am, pm or "
-    "its minutes"
+    "or a cron line such as `0 9 1 * *`. Give an hour am, pm or its minutes"
 )
 DAY = 86400
 MAX_SECONDS = 50 * 366 * DAY
@@ -31,19 +30,19 @@ UNITS = {
 }
 WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
 DAYS = {"day": "*", "daily": "*", "weekday": "1-5", "weekend": "0,6"} | {
-    name: str(number) for number, day in enumerate(WEEKDAYS) for name in (day, day[:3], day[:4])
+    name: str(number) for number, day in enumerate(WEEKDAYS) for name in (day, day[:3])
 }
-CRON_ALIASES = {
-    "hourly": "0 * * * *",
-    "daily": "0 0 * * *",
-    "weekly": "0 0 * * 0",
-    "monthly": "0 0 1 * *",
-    "yearly": "0 0 1 1 *",
-    "annually": "0 0 1 1 *",
-}
-_AMOUNT = r"(\d{1,10}(?:\.\d{1,3})?) ?([a-z]+)(?:,? and |,? )?"
+#: The cron line's day, month and weekday. It runs at 9:00, and after an @ at midnight, as in cron.
+PERIODS = {"daily": "* * *", "weekly": "* * 0", "monthly": "1 * *", "yearly": "1 1 *"}
+_AMOUNT = r"(\d{1,10}(?:\.\d{1,3})?) ?([a-z]+) ?"
 _CLOCK = r"(\d\d?)(?::(\d\d))? ?(am|pm)?"
-_HALVES = {"morning": "am", "afternoon": "pm", "evening": "pm", "tonight": "pm"}
+_AND = "(?:,? and |, ?)"
+_NAME = rf"(?:{'|'.join(DAYS)})s?"
+_DAY = rf"today|tonight|tomorrow|in \d{{1,4}} (?:day|week)s?|(?:every )?{_NAME}(?:{_AND}{_NAME})*"
+_ON_DAYS = (
+    rf"(?:(?:on )?(?P<before>{_DAY}),? )?(?:at )?(?P<times>{_CLOCK}(?:{_AND}{_CLOCK})*)"
+    rf"(?(before)|(?: (?:on )?(?P<after>{_DAY}))?)"
+)
 _MONTH = (
     r"(?:jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|[eo]?m?ber)?"
 )
@@ -63,9 +62,10 @@ _JOINING = (
 #: More words about time, after the part that could be read.
 _MORE_TIME = (
     rf"(?i)[\s,&(–—-]*+(?:(?:{_JOINING}) ){{0,4}}(?:{A_DAY}|{AN_HOUR}|{OFTEN}|{AN_INTERVAL}"
-    rf"|{'|'.join(DAYS)}|thurs|today|tonight|tomorrow"
+    rf"|{'|'.join(DAYS)}|thurs?|today|tonight|tomorrow"
     rf"|(?:at|and|from|between) \d+|(?:the|this|at) {A_PART}"
     r"|\d+(?:st|nd|rd|th|[./-]\d+)|(?:\d+|an?|next|in \w+) (?:minute|hour|day|week|month|year)s?"
+    rf"|\d+ ?(?:{'|'.join(UNITS)})"
     r"|a half|[ap]\.?m|utc|gmt|bst|ces?t|[ecmp][sd]t)(?![\w'’])"
 )
 #: A word of time that begins the task, as in "8am sun cream" and "8:30 morning briefing".
@@ -77,8 +77,7 @@ def read(when: str, now: float, zone: tzinfo, *, recurring: bool = False) -> Jso
 
     With `recurring`, `9:00` means every day and `friday 9:00` every week.
     """
-    words = " ".join(when.lower().split()).strip("`'\"")
-    words = re.sub(r"\b(noon|midday)\b", "12pm", re.sub(r"([ap])\.m\.?", r"\1m", words))
+    words = re.sub(r"\bnoon\b", "12pm", " ".join(when.lower().split()).strip("`'\""))
     try:
         rule = _rule(words, now, zone, recurring) if len(words) <= MAX_LENGTH else None
     except (ValueError, OverflowError):
@@ -94,10 +93,10 @@ def _rule(words: str, now: float, zone: tzinfo, recurring: bool) -> Json | None:
         seconds, days = duration
         rule = {"every": seconds, "from": now, "days": days}
         return rule if first == "every" else {"at": next_time(rule, now, zone)}
-    if line := CRON_ALIASES.get(words.removeprefix("@")):
-        return {"cron": line}
-    words = words.removeprefix("cron ").removeprefix("at ").removeprefix("on ")
-    words = "0:00" if words.removeprefix("@") == "midnight" else words
+    if (period := words.removeprefix("@")) == "hourly":
+        return {"cron": "0 * * * *"}
+    if period in PERIODS:
+        return {"cron": f"0 {9 if period == words else 0} {PERIODS[period]}"}
     if re.match(r"\d{4}-\d\d-\d\d", words):
         words = re.sub(r" (?=\d:)", " 0", words.replace(" at ", " "))
         moment = datetime.fromisoformat(words.upper().replace(" UTC", "Z"))
@@ -155,36 +154,25 @@ def quiet_until(hours: str, now: float, zone: tzinfo) -> float:
 
 def _on_days(words: str, now: float, zone: tzinfo, recurring: bool) -> Json | None:
     """Such as 17:30, 9am tomorrow, tonight at 8, in 2 days at 9am, every mon and thu at 7pm."""
-    ahead = re.match(r"in (\d{1,4}) (day|week)s? ", words)
-    words = words[ahead.end() :] if ahead else words
-    if not re.fullmatch(r"[a-z\d:, ]+", words) or re.search(r"\b(at|on|and|every|each)$", words):
+    if not (match := re.fullmatch(_ON_DAYS, words)):
         return None
-    if len(re.findall(rf"{_CLOCK}(?:(?:,? ?and|,)(?: at)? {_CLOCK})*", words)) != 1:
-        return None  # monday 8am and friday 5pm is two rules
-    names = re.findall("[a-z]+", re.sub(_CLOCK, " ", words.replace("in the ", "")))
-    half = "".join(_HALVES.get(name.removesuffix("s"), "") for name in names)
-    times = []
-    for hour, minute, own in re.findall(_CLOCK, words):
-        if not (minute or own or half or (int(hour) > 12 and "at" in names)):
+    day, times = match["before"] or match["after"] or "", []
+    for hour, minute, half in re.findall(_CLOCK, match["times"]):
+        half = half or "pm" * (day == "tonight" and int(hour) <= 12)
+        if not (minute or half):
             return None  # a bare 5 may mean 5:00 or 17:00
-        suffix = own or (half if int(hour) <= 12 else "")
-        times.append(time_of_day(f"{hour}:{minute or '00'}{suffix}"))
-    if len({at.minute for at in times}) != 1 or ("tonight" in names and times[0].hour < 17):
+        times.append(time_of_day(f"{hour}:{minute or '00'}{half}"))
+    if len({at.minute for at in times}) != 1 or (day == "tonight" and times[0].hour < 17):
         return None
-    repeats = recurring or bool({"every", "each"} & {*names})
-    names = ["today" if name == "tonight" else name for name in names]
-    names = [name for name in names if name not in ("at", "and", "on", "every", "each", *_HALVES)]
-    at, offset = times[0], int(ahead[1]) * UNITS[ahead[2]] // DAY if ahead else 0
-    if names in ([[]] if ahead else [["today"], ["tomorrow"]]) and len(times) == 1:
-        day: date = datetime.fromtimestamp(now, zone).date()
-        day += timedelta(offset + (names == ["tomorrow"]))
-        return {"at": datetime.combine(day, at, zone).timestamp()}
-    days = [DAYS.get(name.removesuffix("s"), "") for name in names]
-    if ahead or not all(days):
-        return None
-    hours = ",".join(str(one.hour) for one in times)
-    rule = {"cron": f"{at.minute} {hours} * * {','.join(d for d in days if d != '*') or '*'}"}
-    if repeats or names[1:] or (names and not any(d.startswith(names[0]) for d in WEEKDAYS)):
+    if day.startswith(("to", "in ")):
+        seconds, _ = _duration(day[3:]) or (DAY * (day == "tomorrow"), True)
+        date = datetime.fromtimestamp(now, zone).date() + timedelta(seconds=seconds)
+        return None if times[1:] else {"at": datetime.combine(date, times[0], zone).timestamp()}
+    names = re.split(_AND, day.removeprefix("every ") or "day")
+    days = [DAYS[name.removesuffix("s")] for name in names]
+    hours = ",".join(str(at.hour) for at in times)
+    rule = {"cron": f"{times[0].minute} {hours} * * {'*' if '*' in days else ','.join(days)}"}
+    if recurring or not any(weekday.startswith(day) for weekday in WEEKDAYS):
         return rule
     return None if times[1:] else {"at": next_time(rule, now, zone)}
 
@@ -231,7 +219,8 @@ def split(text: str, now: float, zone: tzinfo, *, pipes: bool = False) -> tuple[
     for word in reversed([*re.finditer(r"\S+", text[:MAX_LENGTH])][:14]):
         head, tail = text[: word.end()], text[word.end() :].strip()
         if not re.search(_PART_OF_TASK, head) and is_time(head.rstrip(":,")):
-            if not head.endswith(":") and re.match(_MORE_TIME, tail):
+            part = head[-1].lower() not in "0123456789m" and re.match(f"(?i){A_PART}\\b", tail)
+            if not head.endswith(":") and (part or re.match(_MORE_TIME, tail)):
                 raise Problem(
                     f"I cannot read the time past “{escaped(head)}”. Put a `|` between the time "
                     f"and what to do, and write the time as {FORMS}."
@@ -245,3 +234,9 @@ def is_time(words: str) -> bool:
         return bool(read(words, 1e9, UTC))
     except Problem:
         return False
+
+
+def is_elapsed(when: str) -> bool:
+    """Whether it counts from now, as `in 2h` does, and so means the same in every zone."""
+    first, _, rest = when.lower().strip().partition(" ")
+    return first in ("in", "every") and bool(_duration(rest))

@@ -1,19 +1,16 @@
 """How people and the model reach schedules: the tools, /schedule and /timezone."""
 
-import asyncio
-import re
 import time
 from difflib import get_close_matches
-from functools import cache
 from typing import Literal
-from zoneinfo import available_timezones
 
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
 from agent_core.features.memory.tokenizer import terms
-from agent_core.features.schedules import clock, heartbeat
+from agent_core.features.schedules import clock, heartbeat, recurrence
 from agent_core.features.schedules.schedules import TIME, Schedule, Schedules
+from agent_core.features.schedules.zones import zone_named
 from agent_core.tool import tool
 from agent_core.turn.origin import LOCAL_OWNER
 from agent_core.util.text import escaped, one_line
@@ -23,21 +20,7 @@ USAGE = (
     "`/schedule toggle ID`, `run ID` and `delete ID` manage them."
 )
 ACTIONS = ("list", "toggle", "pause", "resume", "run", "delete")
-#: By abbreviation, a city that people often mean by it.
-CITIES = {
-    short: city
-    for city, shorts in {
-        "New York": "est edt et eastern",
-        "Chicago": "cst cdt ct central",
-        "Denver": "mst mdt mt mountain",
-        "Los Angeles": "pst pdt pt pacific",
-        "Honolulu": "hst",
-        "London": "gmt bst",
-        "Kolkata": "ist",
-        "Sydney": "aest aedt",
-    }.items()
-    for short in shorts.split()
-}
+ASSUMED_ZONE = "I took your time zone to be {}. /timezone sets your own."
 
 
 def describe(ctx: Context, schedule: Schedule) -> str:
@@ -45,16 +28,6 @@ def describe(ctx: Context, schedule: Schedule) -> str:
     state = f"paused ({schedule.paused})" if schedule.paused else f"next run {due}"
     when = "once" if schedule.once else escaped(schedule.when)
     return f"`{schedule.name}` {escaped(one_line(schedule.prompt, 80))} ({when}): {state}"
-
-
-@cache
-def _zones() -> dict[str, str]:
-    """Each zone by its name and by its city, in lower case."""
-    # EST and GMT have no summer time, and Etc/GMT+2 is two hours behind.
-    fixed = re.compile(r"localtime|[EMH]ST|(Etc/)?GMT.*")
-    names = sorted(name for name in available_timezones() if not fixed.fullmatch(name))
-    cities = {name.rpartition("/")[2].lower(): name for name in names if name[:4] != "Etc/"}
-    return cities | {name.lower(): name for name in names}
 
 
 def _select(mine: list[Schedule], name: str, action: str) -> list[Schedule]:
@@ -81,13 +54,17 @@ class ScheduleCommands(Feature):
     @tool(repeatable=True, trusted=True, offline=True)
     async def schedule(self, ctx: Context, prompt: str, when: str) -> str:
         """Run `prompt` in this chat later, as a reminder or task. `when`: `in 90s`, `every 2h`,
-        an ISO time or a cron line, in the person's time zone."""
+        an ISO time, a cron line or an RRULE, in the person's time zone."""
         schedule = await self._schedules.add(ctx, prompt, when)
-        hint = "" if ctx.prefs.get("timezone") else " /timezone sets your own time zone."
+        chosen = ctx.prefs.get("timezone") or (ctx.person == LOCAL_OWNER and ctx.settings.timezone)
+        if not chosen and not clock.is_elapsed(when):
+            ctx.turn.notes.append(ASSUMED_ZONE.format(escaped(str(ctx.zone))))
         repeats = "once" if schedule.once else f"repeating {escaped(schedule.when)}"
+        later = await recurrence.upcoming(schedule.rule, schedule.next, ctx.zone, 2)
+        runs = ", then ".join(ctx.when(due, TIME) for due in [schedule.next, *later])
         return (
             f"Scheduled as `{schedule.name}`: “{escaped(one_line(schedule.prompt, 200))}”, "
-            f"{repeats}. Next run: {ctx.when(schedule.next, TIME)}.{hint}"
+            f"{repeats}. Next run: {runs}."
         )
 
     @tool(rare=True, repeatable=True, offline=True)
@@ -113,15 +90,16 @@ class ScheduleCommands(Feature):
             if not ctx.room.group and (more := await self._schedules.count(ctx.person) - len(mine)):
                 text += f"\n\nYou have {more} in groups. Send /schedule there to see them."
             return f"{text}\n\n{USAGE}"
+        line = rest if action == "add" else arguments
+        when, bar, prompt = line.partition("|")
         try:
-            when, prompt = clock.split(
-                rest if action == "add" else arguments, time.time(), ctx.zone
-            )
+            if not (bar and recurrence.is_rule(when)):
+                when, prompt = clock.split(line, time.time(), ctx.zone)
         except Problem as problem:
             near = action != "add" and get_close_matches(action, [*ACTIONS, "add"], 1, 0.65)
             why = f"Did you mean `/schedule {near[0]}`?" if near else problem
             raise Problem(USAGE if action == "help" else f"{why}\n\n{USAGE}") from None
-        return await self.schedule(ctx, prompt, when)
+        return await self.schedule(ctx, prompt, when.strip())
 
     async def _manage(self, ctx: Context, mine: list[Schedule], action: str, name: str) -> str:
         if action == "list":
@@ -145,14 +123,7 @@ class ScheduleCommands(Feature):
     @command("timezone", "Show or set your time zone, such as Europe/Berlin", repeatable=True)
     async def timezone(self, ctx: Context, arguments: str) -> str:
         if arguments:
-            wanted = "_".join(arguments.strip("`'\"").lower().split())
-            if not (name := (await asyncio.to_thread(_zones)).get(wanted)):
-                city = CITIES.get(wanted, "Berlin")
-                raise Problem(
-                    "I do not know which place that means, and summer time depends on it. Name a "
-                    f"large city on your time, as in `/timezone {city}`, or send `/timezone UTC`."
-                )
-            await ctx.prefer(timezone=name)
+            await ctx.prefer(timezone=await zone_named(arguments, "/timezone "))
             await self._schedules.follow_zone(ctx)
             if ctx.person == LOCAL_OWNER:
                 await ctx.commit(heartbeat.rearrange())

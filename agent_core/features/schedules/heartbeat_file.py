@@ -20,7 +20,9 @@ _CHECKBOX = re.compile(r"\[([ xX]?)\]\s*")
 _TAG = re.compile(r"\\?[\[［【] ?[@＠] ?(\w{1,30}) ?\\?[\]］】]")
 _LABEL = re.compile(r"(?:\*\*|__).*(?:\*\*|__)|.*[:：]")
 _BRACKETED = re.compile(r"^[\[(]([^\[\]()]{1,80})[\])]|[\[(]([^\[\]()]{1,80})[\])]$")
-_LIKE_A_TIME = re.compile(r"(?i)[\[(]?(?:every \d|\d\d?:\d\d|\d{4}-\d\d-|[\d*/,-]+ [\d*/,-]+ \*)")
+_LIKE_A_TIME = re.compile(
+    r"(?i)[\[(]?(?:every \d|cron [\d*]|freq=|\d\d?:\d\d|\d{4}-\d\d-|[\d*/,-]+ [\d*/,-]+ \*)"
+)
 _EMPHASIS = re.compile(r"^(\*\*|__|[*_`](?=\w))(.{1,80}?)\1")
 _DAYS = rf"(?:{'|'.join(clock.WEEKDAYS)}|weekday|weekend)s"
 _REPEATS = rf"(?i) (?=every |each |daily |(?:on )?{_DAYS} )"

@@ -12,7 +12,7 @@ from agent_core import entries
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question, job
-from agent_core.features.schedules import clock, unattended
+from agent_core.features.schedules import clock, recurrence, unattended
 from agent_core.features.schedules.settings import ScheduleSettings
 from agent_core.privacy.label import is_private, make_private
 from agent_core.store import Conflict, Json, Op, ops
@@ -38,7 +38,7 @@ class Schedule:
     origin: Origin
     prompt: str
     when: str  # as the person wrote it
-    rule: Json  # see `clock.read`
+    rule: Json  # see `recurrence.read`
     next: float
     private: bool = False
     paused: str = ""  # why
@@ -111,12 +111,12 @@ class Schedules(Feature):
         key = digest(f"{ctx.turn.id} {ctx.call_id} {when} {prompt}")
         if stored := await ctx.space(SPACE).get(key):  # a crash made this call run again
             return Schedule.read(stored)
-        rule = clock.read(when, now, ctx.zone)
-        if not (due := clock.next_time(rule, now, ctx.zone)):
+        rule = await recurrence.read(when, now, ctx.zone)
+        if not (due := await recurrence.next_time(rule, now, ctx.zone)):
             raise Problem(f"That time has passed or never comes. It is {ctx.when(now, TIME)}.")
         if due > now + clock.MAX_SECONDS:
             raise Problem("That is more than 50 years away. Check the year.")
-        if clock.shortest_gap(rule, now, ctx.zone) < (least := limits.min_schedule_seconds):
+        if recurrence.shortest_gap(rule, now, ctx.zone) < (least := limits.min_schedule_seconds):
             raise Problem(f"That is too often. Leave at least {least:g} seconds between runs.")
         origin = EDITOR if ctx.room.channel == "mcp" else ctx.origin
         schedule = Schedule(key, origin, prompt, one_line(when, clock.MAX_LENGTH), rule, due)
@@ -134,10 +134,10 @@ class Schedules(Feature):
     async def toggle(self, ctx: Context, key: str) -> Schedule:
         """Pause or resume. A reminder whose time passed meanwhile comes at once."""
 
-        def flip(old: Schedule) -> Schedule:
+        async def flip(old: Schedule) -> Schedule:
             if not old.paused:
                 return replace(old, paused="on request")
-            due = clock.next_time(old.rule, time.time(), ctx.zone) or old.next
+            due = await recurrence.next_time(old.rule, time.time(), ctx.zone) or old.next
             return replace(old, paused="", failed=[], next=due)
 
         if not (schedule := await self._change(ctx, key, flip)):
@@ -156,9 +156,9 @@ class Schedules(Feature):
     async def follow_zone(self, ctx: Context) -> None:
         """Move the person's repeating schedules, in every chat, to the zone that they now have."""
 
-        def move(old: Schedule) -> Schedule:
+        async def move(old: Schedule) -> Schedule:
             now = time.time()
-            due = old.next > now and clock.next_time(old.rule, now, ctx.zone)
+            due = old.next > now and await recurrence.next_time(old.rule, now, ctx.zone)
             return replace(old, next=due or old.next)
 
         for schedule in await self._all_of(ctx.person):
@@ -243,13 +243,14 @@ class Schedules(Feature):
             yield from (self._index.delete(key), ops.cancel_timer(f"schedule/{key}"))
 
     async def _change(
-        self, ctx: Context, key: str, change: Callable[[Schedule], Schedule]
+        self, ctx: Context, key: str, change: Callable[[Schedule], Schedule | Awaitable[Schedule]]
     ) -> Schedule | None:
         """Update a schedule and its timer atomically, retrying if it changes meanwhile."""
         space = ctx.space(SPACE)
         while stored := await space.get(key):
             old = Schedule.read(stored)
-            if (new := change(old)) == old:
+            changed = change(old)
+            if (new := changed if isinstance(changed, Schedule) else await changed) == old:
                 return old
             steps = [space.expect(key, stored), space.put(key, new)]
             if new.paused:
@@ -274,16 +275,16 @@ class Schedules(Feature):
         """Arrange the next run, and give the schedule if this turn is the one to run it."""
         key, turn, fired = data["id"], ctx.turn.id, ctx.space(FIRED)
 
-        def advance(old: Schedule) -> Schedule:
+        async def advance(old: Schedule) -> Schedule:
             if old.paused or old.next != data["due"] or data["extra"]:
                 return old
-            due = clock.next_time(old.rule, max(time.time(), old.next), ctx.zone)
+            due = await recurrence.next_time(old.rule, max(time.time(), old.next), ctx.zone)
             return replace(old, turn=turn, next=due or old.next)
 
         if stored := await fired.get(turn):
             return Schedule.read(stored)
         schedule = await self._change(ctx, key, advance)
-        if schedule and schedule.once and schedule.turn == turn:
+        if schedule and (schedule.turn, schedule.next) == (turn, data["due"]):  # its last run
             gone = ctx.space(SPACE).delete(key), self._index.delete(key)
             await ctx.commit(*gone, fired.put(turn, schedule, 30 * clock.DAY))
         asked_for = data["extra"] or data.get("retried")
