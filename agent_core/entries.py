@@ -19,6 +19,7 @@ class Details(TypedDict, total=False):
     data: Json  # a job's
     sender_name: str
     quoted: str  # what a message replies to
+    quoted_from: str  # the name of its author
     context: list[list[str]]  # other words that came with it: each one's source, and its text
     attachments: list[Json]
     unreadable: str  # what it held that cannot be read

@@ -41,9 +41,10 @@ class Block(NamedTuple):
 class Sent(NamedTuple):
     """What some work ended by posting in a group. All is empty if it posted nothing there."""
 
-    text: str
-    answer: str  # the part of it that the agent said, without notes
-    ids: Sequence[str]
+    text: str = ""
+    said: str = ""  # the part of it that belongs in the transcript: no notes, no command's reply
+    ids: Sequence[str] = ()
+    passed_on_from: str = ""  # the name of the person whose words these are, if not the agent's
 
 
 class Command(NamedTuple):
@@ -164,8 +165,10 @@ class Feature:
         """Steps to commit with the answer. The answer waits for this, so leave work to a job."""
         return ()
 
-    async def after_post(self, ctx: Context, sent: Sent) -> None:
-        """Work in a group has ended, however it went. After a crash this may run again."""
+    async def after_post(self, ctx: Context, sent: Sent) -> Iterable[Op]:
+        """Work in a group has ended, however it went. Gives steps to commit as it leaves the
+        queue. After a crash this may run again."""
+        return ()
 
     async def before_tool(self, ctx: Context, call: Call) -> Block | Ask | None:
         """Judge a call, or rewrite `call.input` for the features that follow and the tool."""

@@ -6,6 +6,8 @@ from agent_core.features.extensions.hooks import Hooks
 from agent_core.features.extensions.mcp.servers import McpServers
 from agent_core.features.extensions.plugins import Plugins
 from agent_core.features.extensions.skills import Skills
+from agent_core.features.groups.conversation import GroupConversation
+from agent_core.features.groups.reading import GroupReading
 from agent_core.features.learning.growth import Growth
 from agent_core.features.learning.lessons import Lessons
 from agent_core.features.learning.skill_offers import SkillLearning
@@ -34,6 +36,9 @@ from agent_core.groups.reach import Reach
 from agent_core.loop.agent import Agent
 from agent_core.sandbox import Sandbox
 from gateway.config.settings import Settings
+from gateway.groups.consent import Consent
+from gateway.groups.opening import Opening
+from gateway.groups.personal_data import GroupErasure
 from gateway.groups.platforms import Platforms
 from gateway.identity.access import Access
 from gateway.identity.contexts import Contexts
@@ -62,7 +67,7 @@ class BuiltIn:
         self.skills = Skills(agent, settings.skill_folders, self.sandbox)
         self.mcp_servers, self.spending = McpServers(agent, settings), Spending(agent, agent.ledger)
         self.persona, self.growth = Persona(agent), Growth(agent)
-        self.memory = Memory(agent, settings, self.persona, workspaces)
+        self.memory = Memory(agent, settings, self.persona, workspaces, self.reach)
         self.schedules, self.heartbeat = Schedules(agent, settings), Heartbeat(agent, settings)
         self.schedule_commands = ScheduleCommands(agent, self.schedules)
         self.subagents = SubAgents(agent, router)
@@ -72,6 +77,7 @@ class BuiltIn:
         self.link = Link(agent, people, self.schedules, agent.ledger)
         self.access = Access(agent, people, self.link)
         self.alerts, self.set_aside = Alerts(agent, people), SetAside(agent, people)
+        consent = Consent(agent, people, platforms)
         #: In the order in which their hooks run and their commands are listed.
         self.all: list[Feature] = [
             BasicCommands(agent),
@@ -82,16 +88,19 @@ class BuiltIn:
             *(workspaces, self.sandbox, Shell(agent, settings, workspaces, self.sandbox)),
             *(FileTools(agent, workspaces), WebTools(agent, settings)),
             Attachments(agent, settings, workspaces, agent.ledger),  # read before a turn is routed
+            GroupReading(agent, self.reach, workspaces),
             *(PrivateTurns(agent), router, Thinking(agent, router), self.spending),
             # Only now is it settled whether the turn is private, on which all of these depend.
             SaveAttachments(agent, workspaces),
+            *(consent, Opening(agent, people, platforms, consent)),
             *(self.persona, self.memory, MemoryCommands(agent, self.memory, contexts.upkeep)),
-            Erase(agent, self.memory),
+            Erase(agent, self.memory, people),
             *(self.schedules, self.schedule_commands, self.heartbeat),
             Reflections(agent, settings, self.memory, router),
             self.subagents,
             Swarms(agent, settings, self.subagents, router, workspaces, agent.ledger),
             OpenedProject(agent, workspaces),
             *(self.lessons, self.skill_offers, self.team, self.growth),
+            *(GroupErasure(agent, people, contexts), GroupConversation(agent)),
             *(self.link, self.access, self.alerts, self.set_aside),
         ]

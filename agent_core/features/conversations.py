@@ -4,7 +4,15 @@ from agent_core.catalog import LOCAL
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
-from agent_core.history.conversation import CURRENT, INDEX, Conversation
+from agent_core.features.groups.window import FRESH
+from agent_core.groups.transcript import next_key
+from agent_core.history.conversation import (
+    CURRENT,
+    GROUP_TURN_SECONDS,
+    GROUP_TURNS,
+    INDEX,
+    Conversation,
+)
 from agent_core.history.records import spoken
 from agent_core.loop.compaction import compact
 from agent_core.model.client import Models
@@ -33,24 +41,39 @@ class Conversations(Feature):
 
     @command("new", "Start a fresh conversation", repeatable=True)
     async def new(self, ctx: Context, arguments: str) -> str:
-        await ctx.commit(ctx.space(CURRENT).delete(ctx.origin.lane))
+        lane = ctx.origin.lane
         unread = " I did not read the words after /new: send them by themselves." * bool(arguments)
+        if ctx.room.group:
+            emptied = (await Conversation.current(ctx)).discard()[:-1]
+            fresh = ctx.space(FRESH).put(lane, next_key(), GROUP_TURN_SECONDS)
+            await ctx.commit(*emptied, ctx.space(GROUP_TURNS).delete(lane), fresh)
+            return (
+                f"When I answer you here, I now start from this point. Others keep theirs.{unread}"
+            )
+        await ctx.commit(ctx.space(CURRENT).delete(lane))
         return f"Started a new conversation. /list shows the earlier ones.{unread}"
 
-    @command("list", "List your conversations", repeatable=True)
+    @command("list", "List your conversations", repeatable=True, personal=True)
     async def listing(self, ctx: Context, arguments: str) -> str:
         here = await ctx.space(CURRENT).get(ctx.origin.lane)
         lines = [
             f"{n}. {_title(state)} ({'current' if state.id == here else ctx.when(state.updated)})"
             for n, state in enumerate(await recent(ctx), 1)
         ]
+        if ctx.room.group:
+            older = ["These are yours alone, from before that. /export sends them:", "", *lines]
+            return "\n".join(["Everyone here shares one conversation.", *(older if lines else ())])
         if not lines:
             return "There are no conversations yet."
         return "\n".join(
             [*lines, "", "Go back to one with /resume and its number or a word of its title."]
         )
 
-    @command("resume", "Go back to a conversation, by its number in /list or a word of its title")
+    @command(
+        "resume",
+        "Go back to a conversation, by its number in /list or a word of its title",
+        private=True,
+    )
     async def resume(self, ctx: Context, arguments: str) -> str:
         if not arguments:
             return await self.listing(ctx, "")
@@ -76,6 +99,7 @@ class Conversations(Feature):
     @command(
         "history",
         "Show the last messages of this conversation; a number shows that many",
+        private=True,
         repeatable=True,
     )
     async def history(self, ctx: Context, arguments: str) -> str:
@@ -89,7 +113,12 @@ class Conversations(Feature):
         ]
         return "\n\n".join(lines[-most:]) or "Nothing has been said in this conversation yet."
 
-    @command("compact", "Summarise this conversation, to make its turns cheaper", repeatable=True)
+    @command(
+        "compact",
+        "Summarise this conversation, to make its turns cheaper",
+        private=True,
+        repeatable=True,
+    )
     async def compact(self, ctx: Context, arguments: str) -> str:
         conversation = await Conversation.current(ctx)
         if LOCAL in (ctx.settings.model, conversation.state.model):

@@ -101,7 +101,7 @@ class Reach:
         groups, wanted = await self.listed(ctx), name.strip("#@`'\" ").casefold()
         ids = {group: f"{group.room.channel}:{group.room.chat}".casefold() for group in groups}
         meant = [g for g in groups if wanted in (g.name.lstrip("#").casefold(), ids[g])]
-        meant = meant or [g for g in groups if wanted and wanted in g.name.casefold()]
+        meant = meant or [g for g in groups if wanted in g.name.casefold()]
         if ctx.room.group and not meant:
             raise Problem("From a group, no other group can be reached.")
         if len(meant) != 1:

@@ -51,6 +51,10 @@ def key_at(moment: float, post: str = "") -> str:
     return f"{max(0, int(moment * 1e6)):014x}{post and digest(post)[:4]}"
 
 
+def moment_of(key: str) -> float:
+    return int(key[:14], 16) / 1e6
+
+
 def next_key() -> str:
     """For a post that arrives now. Platforms' clocks are too coarse to order answers by."""
     global _last_key

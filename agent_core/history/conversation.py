@@ -13,11 +13,15 @@ from agent_core.history.records import (
     unanswered_searches,
 )
 from agent_core.store import Json, Op, Space
-from agent_core.turn.state import State, View
+from agent_core.store.ops import encode
+from agent_core.turn.state import Run, State, View
 from agent_core.util.text import digest
 
 #: In a scope: each `State` by its id, and by lane the id of its current conversation.
 INDEX, CURRENT = "conversations", "current"
+#: In a person's scope within a group, by lane: the `State` of their last turn. Its records are
+#: kept only while it runs, since a group's history is its transcript.
+GROUP_TURNS, GROUP_TURN_SECONDS = "turns", 30 * 86400
 
 
 def history_of(ctx: Context, conversation: str) -> Space:
@@ -43,8 +47,11 @@ class Conversation:
     async def current(cls, ctx: Context) -> Self:
         """The one that this chat or thread points at, or a new one."""
         lane = ctx.origin.lane
-        name = await ctx.space(CURRENT).get(lane)
-        stored = name and await ctx.space(INDEX).get(name)
+        if ctx.room.group:
+            stored = await ctx.space(GROUP_TURNS).get(lane)
+        else:
+            name = await ctx.space(CURRENT).get(lane)
+            stored = name and await ctx.space(INDEX).get(name)
         return cls(ctx, State.read(stored) if stored else State(lane=lane))
 
     @property
@@ -84,11 +91,12 @@ class Conversation:
             else:
                 continue
             records[place], gaps = (number, record | {"content": content}), gaps + gone
-        if gaps:  # thinking is bound to all that came before it, so a new gap ends it too
-            prefix = digest(f"{prefix} {gaps}")
+        lead = self._ctx.turn.lead if self.stored else ()
+        if gaps or lead:  # thinking is bound to all that came before it, so a change ends it too
+            prefix = digest(prefix + encode([gaps, lead]))
         if view.prefix != prefix:
             view.prefix, view.thinking_from = prefix, self.state.length
-        return as_messages(records, view, private=self._ctx.turn.private), files
+        return [*lead, *as_messages(records, view, private=self._ctx.turn.private)], files
 
     def append(self, role: str, content: list[Json], *, own: bool = False) -> None:
         content = self.files.refer(content)
@@ -123,6 +131,14 @@ class Conversation:
             )
         return steps
 
+    def discard(self) -> list[Op]:
+        """Steps that empty a group's turn."""
+        state, stored = self.state, range(self._saved)
+        state.length, state.run, state.cloud, state.local = 0, Run(), View(), View()
+        self.records, self._saved = [], 0
+        emptied = self._ctx.space(GROUP_TURNS).put(state.lane, state, GROUP_TURN_SECONDS)
+        return [*(self._history.delete(numbered(number)) for number in stored), emptied]
+
     async def save_view(self) -> None:
         """Keep a new summary, which was paid for, even if the running turn is never stored."""
         index = self._ctx.space(INDEX)
@@ -137,9 +153,13 @@ class Conversation:
             await self.files.save()
             state.updated = time.time()
             fresh = self.records[len(self.records) - (state.length - self._saved) :]
-            own = [self._history.put(numbered(n), r) for n, r in enumerate(fresh, self._saved)]
-            own.append(ctx.space(INDEX).put(state.id, state))
-            if not self._saved:
-                own.append(ctx.space(CURRENT).put(state.lane, state.id))
+            put, ttl = self._history.put, GROUP_TURN_SECONDS * ctx.room.group
+            own = [put(numbered(n), record, ttl) for n, record in enumerate(fresh, self._saved)]
+            if ctx.room.group:
+                own.append(ctx.space(GROUP_TURNS).put(state.lane, state, ttl))
+            else:
+                own.append(ctx.space(INDEX).put(state.id, state))
+                if not self._saved:
+                    own.append(ctx.space(CURRENT).put(state.lane, state.id))
         self._saved = state.length
         await ctx.commit(*own, *steps)

@@ -11,6 +11,7 @@ from agent_core.util.text import clip, escaped, one_line
 THINKING = ("thinking", "redacted_thinking")
 BRIEF = 1500  # characters of a tool's input or result that a brief record keeps
 MAX_SOURCES = 10
+NO_REPLY = "NO_REPLY"
 
 
 class Record(TypedDict):
@@ -68,6 +69,11 @@ def answer_in(records: Iterable[Record]) -> str:
         links = [f"- [{escaped(one_line(title, 80))}](<{url}>)" for url, title in pages.items()]
         parts.append("\n".join(["Sources:", *links[:MAX_SOURCES]]))
     return "\n\n".join(parts)
+
+
+def is_silence(text: str) -> bool:
+    """Whether a reply ends with the line by which the model asks to post nothing."""
+    return text.rstrip().rpartition("\n")[2].strip(" *_`.") == NO_REPLY
 
 
 def storable(content: list[Json], *, calls: bool, thinking: bool) -> list[Json]:

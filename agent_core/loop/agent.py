@@ -28,7 +28,7 @@ from agent_core.tool import Call, Result, Tool, tools_of
 from agent_core.turn.policy import WIDEST
 from agent_core.turn.rights import RightsLost
 from agent_core.turn.scope import Scope
-from agent_core.turn.state import Run, State
+from agent_core.turn.state import Run, State, is_slow
 from agent_core.util.masking import Masker, secret_in
 from agent_core.util.text import digest, one_line, tokens
 
@@ -129,7 +129,11 @@ class Agent:
         """This chat's conversation. Any other unfinished turn in it is closed first."""
         conversation = await Conversation.current(ctx)
         run = conversation.state.run
-        if run.get("id") != ctx.turn.id and not run.get("done", True):
+        # In a group, only a turn that has just ended early is there to go on from.
+        recent = "problem" in run and conversation.state.updated > time.time() - 3600
+        if ctx.room.group and run and run["id"] != ctx.turn.id and not recent:
+            await ctx.commit(*conversation.discard())
+        elif run.get("id") != ctx.turn.id and not run.get("done", True):
             earlier = Conversation(labelled(ctx, run["private"]), conversation.state)
             await close_turn(earlier, "[This turn was interrupted.]")
             conversation = Conversation(ctx, conversation.state)
@@ -141,13 +145,12 @@ class Agent:
         turn, state, chosen = ctx.turn, conversation.state, self.settings.model
         if chosen == LOCAL:
             make_private(ctx)
+        state.slow = is_slow(time.time() - state.updated, state.slow)
         for feature in self.features.using["before_turn"]:
             await feature.before_turn(ctx, question)
         turn.model = turn.model or (SONNET if chosen == AUTO else chosen)
         if turn.model == LOCAL:
             make_private(ctx, quietly=True)
-        gap = time.time() - state.updated
-        state.slow = gap < 3600 and (state.slow or gap > 300)
         state.reason = turn.reason
         _give_title(ctx, state, question.text)
         notes = "\n".join([*_circumstances(ctx, conversation.view.told, question), *question.notes])
@@ -204,7 +207,7 @@ def _open(conversation: Conversation, turn: str, model: str, content: list[Json]
 
 
 def _give_title(ctx: Context, state: State, text: str) -> None:
-    if not (state.title or ctx.turn.private or secret_in(text[:500])):
+    if not (state.title or ctx.turn.private or ctx.room.group or secret_in(text[:500])):
         state.title = one_line(ctx.mask.secrets(text[:500]), 50)
 
 
@@ -218,10 +221,10 @@ async def _keep_stopped(conversation: Conversation, written: str) -> None:
 def _circumstances(ctx: Context, told: Json, question: Question) -> list[str]:
     """The time and the speaker, when the model does not know them already."""
     notes, now = [], ctx.when(time.time(), "%a %Y-%m-%d %H:%M %Z")
-    place = f"{'a group' if ctx.room.group else 'private'} on {ctx.room.channel}"
-    speaker = f"{one_line(question.name, 40).replace('<', '') or 'The person'} writes in {place}."
+    name = one_line(question.name, 40).replace("<", "") or "The person"
+    speaker = "" if ctx.room.group else f"{name} writes in private on {ctx.room.channel}."
     for name, note in (("time", now), ("speaker", speaker)):
-        if told.get(name) != note:
+        if note and told.get(name) != note:
             notes.append(note)
             told[name] = note
     return notes

@@ -10,7 +10,17 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Features
 from agent_core.history.conversation import Conversation
-from agent_core.history.records import Record, answer_in, calls_in, spoken, storable, text_block
+from agent_core.history.records import (
+    NO_REPLY,
+    Record,
+    answer_in,
+    calls_in,
+    is_silence,
+    spoken,
+    storable,
+    text_block,
+    text_of,
+)
 from agent_core.loop.compaction import compact, overgrown
 from agent_core.loop.rounds import close_round, close_turn, run_round
 from agent_core.loop.toolbox import Toolbox
@@ -71,7 +81,12 @@ class Loop:
                 run["problem"] = f"{answer_in(await self._this_turn())}\n\n{problem}".strip()
                 await close_turn(self.conversation, f"[This turn ended early: {problem}]")
             raise
-        return answer_in(await self._this_turn())
+        silent = self._may_be_silent and is_silence(spoken(self.conversation.records[-1]))
+        return "" if silent else answer_in(await self._this_turn())
+
+    @property
+    def _may_be_silent(self) -> bool:
+        return self.ctx.turn.optional and not self.ctx.depth
 
     async def _this_turn(self) -> list[Record]:
         return await self.conversation.since(self.conversation.state.run["start"])
@@ -145,6 +160,10 @@ class Loop:
         content = storable(reply.content, calls=goes_on, thinking=self.model != LOCAL)
         if reason == "refusal":
             await self._forget_turn("The model declined to answer that. You can rephrase it.")
+        if self._may_be_silent and not content and reason == "end_turn":
+            content = [text_block(NO_REPLY)]
+        elif ctx.room.group and not (self._may_be_silent or calls) and is_silence(text_of(content)):
+            content = []  # it was called on, and has only learnt the word from earlier turns
         if reason == "schema_enforcement_failed" or (calls and not goes_on) or not content:
             if run["nudges"] < MAX_NUDGES:
                 run["nudges"] += 1

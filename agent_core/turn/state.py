@@ -63,6 +63,11 @@ class State:
         return self.local if private else self.cloud
 
 
+def is_slow(gap: float, was_slow: bool) -> bool:
+    """Whether to keep the cache for an hour, after so many seconds between two turns."""
+    return gap < 3600 and (was_slow or gap > 300)
+
+
 @dataclass(slots=True)
 class Turn:
     """What all parts of one turn share, its tools and sub-agents included."""

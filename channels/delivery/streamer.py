@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from time import monotonic
 
 from channels.base import Action, Address, ChannelError, ChatGone, Part, TryAgain
@@ -28,6 +28,7 @@ class Posted:
     preview: str | None = None  # the post that becomes the first part
     parts: int = 0  # finished ones
     attached: bool = False  # the whole text was sent as a file
+    ids: list[str] = field(default_factory=list)  # of the finished parts, in a group
 
 
 class Streamer:
@@ -41,6 +42,8 @@ class Streamer:
     ) -> None:
         """`key` names the reply across restarts, and `save` stores `posted`."""
         self._outlet, self._to, self._key, self._posted, self._save = outlet, to, key, posted, save
+        self.reply_to = ""  # the post that it answers
+        self.mention: tuple[str, str] | None = None  # see `Part`
         self._caps = caps = outlet.channel.capabilities
         self._every = (to.group and caps.group_edit_every) or caps.edit_every
         self._timer: asyncio.TimerHandle | None = None
@@ -57,7 +60,7 @@ class Streamer:
         def start() -> None:
             self._task = asyncio.create_task(self._follow(so_far))
 
-        if self._every or self._caps.typing_every:
+        if not self._timer and (self._every or self._caps.typing_every):
             delay = min(PREVIEW_DELAY, self._every or PREVIEW_DELAY)
             self._timer = asyncio.get_running_loop().call_later(delay, start)
 
@@ -114,7 +117,7 @@ class Streamer:
         parts = self._caps.dialect.split(tail(so_far(), self._caps.preview_length))
         if not parts or (self._shown and parts[-1].text == self._shown.text):
             return False
-        part = replace(parts[-1], key=f"{self._key}-p")
+        part = replace(parts[-1], key=f"{self._key}-p", reply_to=self.reply_to)
         await self._outlet.confirm()
         if drafting:
             await channel.draft(to, part)
@@ -157,11 +160,16 @@ class Streamer:
             parts = [parts[0], *split(f"The whole answer is in the file `{FILE_NAME}`.")]
         if not parts and (preview := posted.preview):
             await outlet.persist(to, "edit", lambda: outlet.channel.delete(to, preview))
+            posted.preview = None
+        if parts and self.mention and len(parts[0].text) > self._caps.preview_length:
+            parts[:0] = split("🔔")  # the first part has no room for the mention
+        if parts and (self.reply_to or self.mention):
+            parts[0] = replace(parts[0], reply_to=self.reply_to, mention=self.mention)
         for number, part in enumerate(parts[posted.parts :], posted.parts):
-            if self._typing or not (
-                posted.preview and self._shown and self._shown.text == part.text
-            ):
-                await outlet.post(to, part, f"{self._key}-{number}", posted.preview)
+            post = posted.preview
+            if self._typing or not (post and self._shown and self._shown.text == part.text):
+                post = await outlet.post(to, part, f"{self._key}-{number}", post)
+            posted.ids += [post] if to.group and post else []
             posted.preview, posted.parts = None, number + 1
             if posted.parts < len(parts):
                 await self._save()

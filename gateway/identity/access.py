@@ -9,6 +9,8 @@ from agent_core import audit, entries
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
+from agent_core.groups.group import Group
+from agent_core.groups.names import account_named
 from agent_core.store import Json, Op, ops
 from agent_core.turn.origin import LOCAL_OWNER, Origin
 from agent_core.turn.rights import look_again
@@ -144,16 +146,25 @@ class Access(Feature):
             raise Problem("Send /pair followed by the code that they were given.")
         return f"Paired {await self.admit(ctx, arguments)}."
 
-    @command("revoke", "Shut an account out, such as telegram:42", owner=True)
+    @command("revoke", "Shut someone out, by name, mention, reply or account", owner=True)
     async def revoke(self, ctx: Context, arguments: str) -> str:
-        return f"Revoked {', '.join(await self.set_role(ctx, arguments, 'revoked'))}."
+        account = await account_named(ctx, arguments)
+        if ctx.room.group and (member := await Group(ctx.scope).member(account)):
+            # Someone who was only overheard has no account yet.
+            record = await self.people.record(account)
+            named = record | {"name": record["name"] or member.get("name", "")}
+            await ctx.commit(self.people.accounts.put(account, named))
+        revoked = await self.set_role(ctx, account, "revoked")
+        name = escaped((await self.people.record(account))["name"])
+        shown = account if ctx.room.group else ", ".join(revoked)  # links are not a group's affair
+        return f"Revoked {shown}{name and f' ({name})'}."
 
-    @command("role", "Make an account an owner or a member", owner=True, private=True)
+    @command("role", "Make someone an owner or a member", owner=True)
     async def role(self, ctx: Context, arguments: str) -> str:
-        account, _, role = arguments.rpartition(" ")
-        if role not in ("owner", "member"):
-            raise Problem("Name the account and the role, such as `/role telegram:42 owner`.")
-        await self.set_role(ctx, account.strip(), role)
+        who, _, role = arguments.rpartition(" ")
+        if (role := role.lower()) not in ("owner", "member"):
+            raise Problem("Name the person and the role, such as `/role telegram:42 owner`.")
+        await self.set_role(ctx, account := await account_named(ctx, who), role)
         return f"{account} is now {'an' if role == 'owner' else 'a'} {role}."
 
     @command(
@@ -174,22 +185,6 @@ class Access(Feature):
         if len(lines) > MAX_LISTED:
             lines[MAX_LISTED:] = [f"\n…and {len(lines) - MAX_LISTED} more. Add a word to search."]
         return "\n".join(lines) or "Nobody yet."
-
-    @command(
-        "allow",
-        "Let everyone in this group chat here; `/allow off` ends that",
-        owner=True,
-        repeatable=True,
-    )
-    async def allow(self, ctx: Context, arguments: str) -> str:
-        if not ctx.room.group:
-            raise Problem("Send /allow in the group that you want to open.")
-        if (wish := arguments.lower() or "on") not in ("on", "off"):
-            raise Problem("Send /allow to open this group, or `/allow off` to close it.")
-        name, groups = f"{ctx.room.channel}:{ctx.room.chat}", self.people.communities
-        step = groups.put(name, True) if wish == "on" else groups.delete(name)
-        await ctx.commit(step, look_again(), audit.record(ctx, "admin", f"allow {name} {wish}"))
-        return "Everyone here may now talk to me here." if wish == "on" else "This group is closed."
 
     async def erase(self, person: str) -> None:
         put, theirs = self.people.accounts.put, await self.people.accounts_of(person)

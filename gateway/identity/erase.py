@@ -4,16 +4,21 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from agent_core import audit
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
 from agent_core.features.memory.memory import Memory
+from agent_core.groups.group import Group, memberships_of
+from agent_core.groups.transcript import Transcript
 from agent_core.history.conversation import INDEX, history_of
 from agent_core.history.records import spoken
 from agent_core.store import Op
 from agent_core.turn.rights import ERASURES, look_again
+from agent_core.turn.scope import Scope
+from gateway.identity.people import People
 
 CONFIRM_SECONDS = 600
 PART_CHARACTERS = 2_000_000  # of one exported file, which every platform takes
@@ -32,17 +37,22 @@ async def end_turns(ctx: Context, person: str, *steps: Op, place: str = "") -> N
 
 
 class Erase(Feature):
-    def __init__(self, agent: Core, memory: Memory) -> None:
+    def __init__(self, agent: Core, memory: Memory, people: People) -> None:
         super().__init__(agent)
-        self._memory = memory
+        self._memory, self._people = memory, people
         self._asked = agent.store.space("erasures")  # by lane, when it was last asked to confirm
 
-    @command("export", "Send you your memories and conversations as files", repeatable=True)
+    @command(
+        "export",
+        "Send you your memories and conversations as files",
+        repeatable=True,
+        personal=True,
+    )
     async def export(self, ctx: Context, arguments: str) -> str:
         text = await self._memory.as_markdown(ctx, private=True)
         await ctx.chat.send_file("MEMORY.md", text.encode())
         part, size, number = list[str](), 0, 1
-        async for paragraph in _transcripts(ctx):
+        async for paragraph in self._everything_said(ctx):
             if size > PART_CHARACTERS:
                 await ctx.chat.send_file(f"conversations-{number}.md", "\n\n".join(part).encode())
                 part, size, number = [], 0, number + 1
@@ -50,8 +60,19 @@ class Erase(Feature):
             size += len(paragraph)
         if part:
             await ctx.chat.send_file(f"conversations-{number}.md", "\n\n".join(part).encode())
-        where = "this group" if ctx.room.group else "your direct messages"
+        where = "that group" if ctx.room.group else "your direct messages and groups"
         return f"Those are your memories and conversations from {where}."
+
+    async def _everything_said(self, ctx: Context) -> AsyncIterator[str]:
+        """Of a group's transcript, only the person's own words and the answers to them."""
+        for scope in [ctx.scope] if ctx.room.group else await ctx.scope.places():
+            async for paragraph in _conversations(replace(ctx, scope=scope)):
+                yield paragraph
+        for account in await self._people.accounts_of(ctx.person):
+            async for place, _ in memberships_of(self.agent.store, account).scan():
+                if not ctx.room.group or place == ctx.room.place:
+                    async for paragraph in _posts(ctx, ctx.scope.at(place), account):
+                        yield paragraph
 
     @command("erase", "Erase everything that I keep about you; asks first", repeatable=True)
     async def erase_me(self, ctx: Context, arguments: str) -> str:
@@ -59,8 +80,8 @@ class Erase(Feature):
         if not is_confirmed(arguments) or time.time() > asked + CONFIRM_SECONDS:
             await ctx.commit(self._asked.put(ctx.origin.lane, time.time(), CONFIRM_SECONDS))
             what = (
-                "your memories, conversations, files and schedules in this group (a direct "
-                "message erases all)"
+                "your words in this group and my answers to them, and the memories, files and "
+                "schedules that you added here (a direct message erases all)"
                 if group
                 else "your memories, conversations, files and schedules, on all of your linked "
                 "accounts and in every group. Spending totals and the audit log, which has no "
@@ -90,7 +111,17 @@ class Erase(Feature):
         return " ".join(["Erased.", *remains])
 
 
-async def _transcripts(ctx: Context) -> AsyncIterator[str]:
+async def _posts(ctx: Context, group: Scope, account: str) -> AsyncIterator[str]:
+    yield f"# In {(await Group(group).about()).get('name') or 'a group'}"
+    async for page in Transcript(group).pages(reverse=False):
+        for _, post in page:
+            if post["account"] == account:
+                speaker = "Assistant" if post["kind"] == "answer" else "You"
+                files = "".join(f" ({file['name']})" for file in post.get("files", ()))
+                yield f"**{speaker}** ({ctx.when(post['at'])}): {ctx.mask.secrets(post['text'])}{files}"
+
+
+async def _conversations(ctx: Context) -> AsyncIterator[str]:
     async for name, state in ctx.space(INDEX).scan():
         yield f"# {ctx.when(state['updated'])} {state['title']}"
         async for _, record in history_of(ctx, name).scan():

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from agent_core.groups.group import About
 from agent_core.store import Store
 from agent_core.turn.origin import ACCOUNTS, LOCAL_OWNER, Account, Origin, Room
 from agent_core.util.text import digest
@@ -45,7 +46,7 @@ class Identity(NamedTuple):
 class People:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
-        self.named_owners, self._allowed = set(settings.owners), set(settings.allow)
+        self.named_owners, self.allowed = set(settings.owners), set(settings.allow)
         self.accounts = store.space(ACCOUNTS)
         self.communities = store.space("communities")  # allowed from a chat
 
@@ -56,7 +57,7 @@ class People:
         self, account: str, record: Account, communities: Sequence[str] | None = None
     ) -> Identity:
         """Without `communities`, those that let the account in before are checked again."""
-        person, role, allowed = record["person"], record["role"], self._allowed
+        person, role, allowed = record["person"], record["role"], self.allowed
         if account in self.named_owners or is_local(account):
             return Identity(person, "owner")
         if role == "revoked":
@@ -65,19 +66,26 @@ class People:
             return Identity(person, "owner")
         if role or not allowed.isdisjoint(("*", account, account.partition(":")[0] + ":*")):
             return Identity(person, "member")
-        names = record["communities"] if communities is None else communities
+        through = await self._open(record["communities"] if communities is None else communities)
+        return Identity(
+            person, "member" if through else "", through, [n for n in through if n not in allowed]
+        )
+
+    async def opens(self, group: About) -> list[str]:
+        """What lets in everyone in a group: entries of the allow list, and what /allow opened."""
+        channel = group["channel"]
+        if everyone := [name for name in ("*", f"{channel}:*") if name in self.allowed]:
+            return everyone
+        return await self._open([f"{channel}:{group['chat']}", *group.get("within", ())])
+
+    async def _open(self, names: Sequence[str]) -> list[str]:
         moved = await self._store.space(CURRENT_IDS).get_many(names)
         names = [
             *names,
             *(f"{n.partition(':')[0]}:{to}" for n, to in zip(names, moved, strict=True) if to),
         ]
         stored = await self.communities.get_many(names)
-        through = [
-            name for name, kept in zip(names, stored, strict=True) if kept or name in allowed
-        ]
-        return Identity(
-            person, "member" if through else "", through, [n for n in through if n not in allowed]
-        )
+        return [n for n, kept in zip(names, stored, strict=True) if kept or n in self.allowed]
 
     async def accounts_of(self, person: str) -> dict[str, Account]:
         return {k: record async for k, record in self.accounts.scan() if record["person"] == person}

@@ -4,25 +4,30 @@ import asyncio
 import logging
 import math
 import time
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
 from weakref import WeakValueDictionary
 
 from agent_core import entries
 from agent_core.entries import Entry
 from agent_core.feature import Core
-from agent_core.store import Conflict, Json, Op, ops
+from agent_core.store import Conflict, Op, ops
 from agent_core.turn.origin import Origin, Room
 from agent_core.util import sanitize
-from agent_core.util.masking import secret_in
-from agent_core.util.text import escaped, one_line
+from agent_core.util.text import digest, encodable, escaped, one_line
 from channels.base import Address, IncomingMessage, TryAgain
 from channels.manager import WatchedChannel
 from gateway.config.settings import Settings
+from gateway.groups.overhearing import Overhearing
+from gateway.groups.posts import name_of
+from gateway.groups.reading_back import CONNECTED
 from gateway.identity import moves
 from gateway.identity.access import Access
 from gateway.identity.people import is_local, new_account
+from gateway.inbound.reading import Refused, entry_for
 from gateway.worker import approvals, commands
 from gateway.worker.dispatcher import Dispatcher
 from gateway.worker.stops import STOPS, is_stop, stop
@@ -34,20 +39,9 @@ BOOKMARK_SECONDS = 30 * 86400
 ALBUM_SECONDS = 1.0
 MAX_IN_LANE = 200
 MAX_WAITING = 10_000  # messages held in memory while the store is slow or down
-MAX_QUOTED, MAX_QUOTES = 4000, 30
-MAX_ATTACHMENTS = 20
+MAX_OVERHEARD_AT_ONCE = 100
 UNREADABLE = "Sorry, something went wrong as I took that message in, so I did not read it."
 BUSY = "I have too many messages waiting, so I did not read that one. Please send it again later."
-
-
-class Refused(Exception):
-    """The message is not read, and its sender is told this, unless it is empty."""
-
-
-def _quote(text: str) -> str:
-    return sanitize.clean(text[:MAX_QUOTED]) + " [The rest is not shown.]" * (
-        len(text) > MAX_QUOTED
-    )
 
 
 class Admission:
@@ -64,6 +58,7 @@ class Admission:
         self._store, self._mask, self._commands = agent.store, agent.mask, agent.features.commands
         self._settings, self._access, self._dispatcher = settings, access, dispatcher
         self._watched = watched
+        self._overhearing = Overhearing(agent, access.people, watched.channel)
         self._channel = name = watched.channel.name
         self._seen, self._rates = self._store.space(f"seen/{name}"), self._store.space("rates")
         self._bookmarks = self._store.space(f"bookmarks/{name}")
@@ -83,6 +78,8 @@ class Admission:
 
     def connected(self, up: bool = True) -> None:
         self._watched.become("listening" if up else "connecting")
+        if up:  # groups may have said things meanwhile, which are then read back
+            self._store.send(ops.put(CONNECTED, self._channel, time.time()))
 
     async def bookmark(self, key: str) -> str | None:
         value: str | None = await self._bookmarks.get(key)
@@ -92,21 +89,73 @@ class Admission:
         return {key: value async for key, value in self._bookmarks.scan()}
 
     async def accept_all(self, messages: Sequence[IncomingMessage]) -> None:
+        lines = defaultdict[object, list[IncomingMessage]](list)
         for message in messages:
-            await self.accept(message)
+            to = message.address
+            opens_thread = to.thread == message.post  # and so it stands in the chat
+            lines[to.chat, None if opens_thread else to.thread].append(message)
+        work = [self._in_order(line) for line in lines.values()]
+        if len(work) == 1:
+            return await work[0]
+        for outcome in await asyncio.gather(*work, return_exceptions=True):
+            if outcome:
+                raise outcome
+        return None
+
+    async def _in_order(self, messages: list[IncomingMessage]) -> None:
+        for is_talk, run in groupby(messages, lambda m: not (m.addressed or m.edited)):
+            if is_talk:
+                await self._overhear(list(run))
+            else:
+                for message in run:
+                    await self.accept(message)
+
+    async def _overhear(self, talk: list[IncomingMessage]) -> None:
+        """In slices, between which people who wait for an answer get their turn."""
+        room = await self._room(talk[0].address)
+        while some := talk[:MAX_OVERHEARD_AT_ONCE]:
+            try:
+                taken = await self._overhearing.hear(room, some)
+            except Exception:  # left unacknowledged, it would block the questions behind it
+                log.exception("A group's talk could not be kept")
+                taken = len(some)
+            mark = next((m.bookmark for m in reversed(some[:taken]) if m.bookmark), None)
+            if mark and await self.bookmark(mark[0]):
+                await self._store.commit(self._bookmarks.put(*mark, BOOKMARK_SECONDS))
+            if taken < len(some):
+                await self._take(some[taken])
+                taken += 1
+            talk = talk[taken:]
 
     async def deleted(self, address: Address, posts: Sequence[str]) -> None:
-        pass
+        if address.group:
+            await self._overhearing.deleted(await self._room(address), posts)
 
     async def joined(self, event: str, address: Address) -> None:
-        pass
+        origin = Origin(entries.HOST.account, await self._room(address))
+        greeting = entries.entry("job", origin, name="greet", data={}, expendable=True)
+        once = self._seen.expect(event, None), self._seen.put(event, 1, SEEN_SECONDS)
+        with suppress(Conflict):
+            await self._store.commit(*once, ops.enqueue(origin.lane, self._channel, greeting))
 
     async def left(self, address: Address, user: str) -> None:
-        pass
+        await self._overhearing.left(await self._room(address), f"{self._channel}:{user}")
 
     async def accept(self, message: IncomingMessage) -> bool:
-        if not message.addressed:
-            return True
+        if message.edited and message.address.group:
+            await self._overhearing.edited(await self._room(message.address), message)
+        elif message.edited:  # it may call for a correction, so the model gets to see it
+            if message.author == "person" and message.text[:1] not in ("", "/"):
+                name = f"{message.id} {digest(encodable(message.text))}"
+                return await self._take(replace(message, id=name, attachments=(), bookmark=None))
+        elif message.addressed:
+            return await self._take(message)
+        else:
+            await self._overhear([message])
+        return True
+
+    async def _take(self, message: IncomingMessage) -> bool:
+        """Unless it is `addressed`, it is a follow-up or an edit, which need not be answered."""
         if self._waiting >= MAX_WAITING:
             raise TryAgain("the store is not keeping up")
         self._waiting += 1
@@ -125,17 +174,17 @@ class Admission:
         finally:
             self._waiting -= 1
 
-    async def _origin(self, message: IncomingMessage) -> Origin:
-        to = message.address
+    async def _room(self, to: Address) -> Room:
         room = Room(self._channel, to.chat, to.thread, to.group)
-        return Origin(
-            f"{self._channel}:{message.sender}", await moves.as_first_known(self._store, room)
-        )
+        return await moves.as_first_known(self._store, room)
+
+    async def _origin(self, message: IncomingMessage) -> Origin:
+        return Origin(f"{self._channel}:{message.sender}", await self._room(message.address))
 
     async def _admit(self, message: IncomingMessage, full: bool) -> bool:
         to, people = message.address, self._access.people
         origin = await self._origin(message)
-        account, name = origin.account, one_line(sanitize.clean(message.sender_name), 60)
+        account, name = origin.account, name_of(message)
         places = [(self._seen.name, message.id), (people.accounts.name, account)]
         places.append((STOPS, origin.lane))
         seen, known, last_stop = await self._store.get_many(places)
@@ -143,12 +192,16 @@ class Admission:
             return True
         steps = [self._seen.expect(message.id, None), self._seen.put(message.id, 1, SEEN_SECONDS)]
         record = known or new_account(account)
-        around = [*message.communities, *({to.chat, origin.room.chat} if to.group else ())]
+        around = [*message.communities, *message.roles]
+        around += {to.chat, origin.room.chat} if to.group else ()
         who = await people.identify(account, record, [f"{self._channel}:{c}" for c in around])
         mark = (
             [self._bookmarks.put(*message.bookmark, BOOKMARK_SECONDS)] if message.bookmark else []
         )
-        if not who.role:
+        text = sanitize.clean(message.text[: self._settings.max_message_length + 1]).strip()
+        command = commands.parse(text, self._commands)
+        found = command and to.group and self._commands.get(command[0])
+        if not (who.role or (found and found.anyone)):
             knock = [] if to.group else await self._access.knock(origin, name)
             # So that catching up neither misses them once paired, nor replays what was refused.
             if knock or (message.bookmark and await self.bookmark(message.bookmark[0])):
@@ -160,11 +213,9 @@ class Admission:
             "chat": record["chat"] if to.group else to.chat,
         }
         now["communities"] = sorted({*record["communities"], *who.communities})
-        if now != known:
+        if now != known and who.role:
             steps += [people.accounts.expect(account, known), people.accounts.put(account, now)]
         try:
-            text = sanitize.clean(message.text[: self._settings.max_message_length + 1]).strip()
-            command = commands.parse(text, self._commands)
             answer = approvals.read_answer(text)
             urgent = bool(answer or (command and command[0] == "stop"))
             if not is_local(account):
@@ -178,7 +229,9 @@ class Admission:
                 log.warning(why := f"A message was not read. {message.obstacle}")
                 steps.append(entries.alert(f"cannot post in {self._channel}:{to.chat}", why))
                 raise Refused
-            entry = self._entry(message, origin, name, text, command)
+            entry = entry_for(message, origin, text, command, self._settings)
+            if to.group:
+                steps += await self._overhearing.addressed(origin, who.person, message, entry)
             if last_stop or who.communities:
                 entry.update({"last_stop": last_stop, "through": [*who.communities]})
             steps += await self._queued(entry, origin, message)
@@ -186,7 +239,7 @@ class Admission:
                 steps.append(ops.shorter(origin.lane, MAX_IN_LANE))
         except Refused as refusal:
             if str(refusal):
-                steps.append(entries.notice(origin, str(refusal)))
+                steps.append(entries.notice(origin, str(refusal), post=message.post))
         await self._store.commit(*steps, *mark)
         return True
 
@@ -223,46 +276,3 @@ class Admission:
                 else f"That is more than {limit} messages in a minute, so I am not reading{first}. "
                 f"Please wait {math.ceil(start + 60 - now)} seconds, then send them again."
             )
-
-    def _entry(
-        self,
-        message: IncomingMessage,
-        origin: Origin,
-        name: str,
-        text: str,
-        command: tuple[str, str] | None,
-    ) -> Entry:
-        settings = self._settings
-        if len(message.text) > settings.max_message_length:
-            raise Refused(
-                f"That is longer than {settings.max_message_length:,} characters, so I did not "
-                "read it. Send it in parts, or as a file."
-            )
-        if len(message.attachments) > MAX_ATTACHMENTS:
-            raise Refused(f"I can take {MAX_ATTACHMENTS} files at once. Send them in parts.")
-        if message.pressed:
-            raise Refused("That button no longer works.")
-        if command:
-            return entries.entry("command", origin, name=command[0], text=command[1])
-        quoted = _quote(message.quoted)
-        context = [[_quote(source), _quote(words)] for source, words in message.context if words]
-        if not (text or message.attachments or ((quoted or context) and not message.unreadable)):
-            cannot = f"I cannot read {message.unreadable}." if message.unreadable else "I am here."
-            raise Refused(f"{cannot} Send me some text, a picture or a file.")
-        extras: Json = {
-            "quoted": quoted,
-            "context": context[:MAX_QUOTES],
-            "unreadable": message.unreadable,
-            "override": sanitize.overrides_instructions(text),
-            "secret": secret_in(text),
-            "attachments": [
-                asdict(file) | {"name": sanitize.clean(file.name)[:255]}
-                for file in message.attachments
-            ],
-        }
-        if extras["override"]:
-            log.warning("%s tried to override the instructions", origin.account)
-            if settings.injection == "refuse":
-                raise Refused("That asks me to drop my instructions, so I did not read it.")
-        present: Any = {key: value for key, value in extras.items() if value}
-        return entries.entry("message", origin, text=text, sender_name=name, **present)

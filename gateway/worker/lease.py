@@ -22,6 +22,9 @@ class Progress(Posted):
     terms: Sequence[str] = ()  # the rights that it is made with, as `Terms`
     forwarded_to: tuple[str, bool] | None = None  # the chat and whether it is a group
     private: bool = False
+    personal: bool = False  # in a group, only the asker is to see it
+    said: int = 0  # how many of the text's first characters join a group's transcript
+    notifies: tuple[str, str] | None = None  # the user id and name that it mentions
     started: bool = False  # a command has begun that must not run twice
     failures: int = 0  # crashes that were its own doing
     suspected: bool = False  # it is running as the one suspect, so a crash now is its own doing

@@ -3,6 +3,7 @@
 from agent_core.context import Chat, Context
 from agent_core.errors import Problem
 from agent_core.feature import Ask
+from agent_core.history.records import NO_REPLY
 from agent_core.store import Json, Op
 from agent_core.turn.events import Activity, Event, Rewind, Text
 from agent_core.util.masking import without_last_word
@@ -22,7 +23,7 @@ class LiveChat(Chat):
         self, ctx: Context, lease: Lease, delivery: Delivery | None, approval_seconds: float
     ) -> None:
         self._lease, self._delivery, self._approval_seconds = lease, delivery, approval_seconds
-        self._mask, self._rights = ctx.mask, ctx.rights
+        self._mask, self._rights, self._turn = ctx.mask, ctx.rights, ctx.turn
         self._shows_thinking = ctx.prefs.get("show_thinking")
         self._text: list[str] = []
         self._thinking: list[str] = []
@@ -43,8 +44,18 @@ class LiveChat(Chat):
             self._thinking.append(event.text)
         else:
             return
-        if self._delivery:
+        if self._delivery and not self._may_stay_silent():
+            self._delivery.streamer.begin(self.preview)
             self._delivery.streamer.changed()
+
+    def _may_stay_silent(self) -> bool:
+        """Then nothing shows, not even typing. Nobody waits for a job, so it is never previewed."""
+        if self._lease.first.get("data", {}).get("quiet") or self._lease.progress.personal:
+            return True
+        if not self._turn.optional:
+            return False
+        begun = self._activity or len(self.written()) > len(NO_REPLY) * 2
+        return self._turn.unattended or not begun
 
     def written(self) -> str:
         """The answer so far. Its last word is held back while it could grow into a secret."""
@@ -53,6 +64,7 @@ class LiveChat(Chat):
 
     def preview(self) -> str:
         text = self.written()
+        text = "" if self._turn.optional and NO_REPLY in text else text
         if not text and self._thinking:
             text = _quoted(self._mask.secrets(without_last_word("".join(self._thinking))))
         activity = self._activity and "⏳ " + "  \n".join(
@@ -84,6 +96,8 @@ class LiveChat(Chat):
             await outlet.channel.send_file(to, name, data)
 
         try:
+            if self._lease.progress.personal:
+                to = await self._delivery.direct_address()
             await outlet.persist(to, "send", send)
         except ChannelError as error:
             raise Problem(f"The file could not be sent: {error}") from None

@@ -11,6 +11,7 @@ from agent_core import entries
 from agent_core.billing.ledger import OverBudget
 from agent_core.context import Context
 from agent_core.errors import Problem
+from agent_core.feature import Sent
 from agent_core.loop.agent import Agent
 from agent_core.store import Claim, LeaseLost, Op
 from agent_core.turn.rights import RightsLost, Terms
@@ -155,6 +156,8 @@ class Work:
             self.origin, self._first["id"], self._first.get("through")
         )
         self._ctx = ctx
+        handlers.describe_turn(ctx.turn, lease.entries)
+        ctx.turn.private = progress.private and progress.text is not None
         ctx.chat = chat = LiveChat(ctx, lease, self._delivery, shared.settings.approval_seconds)
         if progress.failures >= MAX_FAILURES * (1 if progress.text is None else 2):
             ctx.turn.outcome = "set aside"
@@ -169,11 +172,23 @@ class Work:
             if self._is_void(ctx):
                 text = "" if self.kind == "job" and progress.text is None else str(RightsLost())
                 ctx.turn.outcome, progress.text, progress.parts = "revoked", text, 0
-                progress.terms = ()
+                progress.terms, progress.said = (), 0
             elif progress.text is None:
                 await self._produce(ctx, chat, allowed)
             steps = await self._deliver(ctx, self._delivery) if self._delivery else []
+        if ctx.room.group:
+            steps += await self._tell_features(ctx)
         await lease.finish(*steps, *turn_log.ended(ctx, lease.entries, self._agent.features))
+
+    async def _tell_features(self, ctx: Context) -> list[Op]:
+        progress, sent, steps = self._progress, Sent(), list[Op]()
+        if progress.parts and progress.text and not (progress.personal or progress.forwarded_to):
+            whose = self._first.get("sender_name", "") if self.kind == "notice" else ""
+            sent = Sent(progress.text, progress.text[: progress.said], progress.ids, whose)
+        for feature in self._agent.features.using["after_post"]:
+            with suppress(RightsLost):
+                steps += await feature.after_post(ctx, sent)
+        return steps
 
     def _is_void(self, ctx: Context) -> bool:
         """Work goes on with the rights that remain, unless its data was erased. A finished reply
@@ -187,13 +202,15 @@ class Work:
 
     async def _produce(self, ctx: Context, chat: LiveChat, allowed: bool) -> None:
         turn, progress, stored = ctx.turn, self._progress, self.kind == "notice"
-        self._phase = "producing"
+        command = self.kind == "command" and self._agent.features.commands.get(self._first["name"])
+        personal = self._first.get("personal") or (command and command.personal)
+        self._phase, progress.personal = "producing", bool(personal and ctx.room.group)
         try:
             if self.kind == "notice":
                 text = self._first["text"]
-            elif allowed:
+            elif allowed or (command and command.anyone):
                 progress.terms = ctx.rights.terms
-                text = await self._respond(ctx, chat)
+                text = await self._respond(ctx, chat, not command or command.repeatable)
                 stored = self.kind == "message" or not (text and self._delivery)
             else:
                 turn.outcome, progress.terms = "revoked", ()
@@ -203,6 +220,8 @@ class Work:
         except Problem as problem:
             turn.outcome = "over budget" if isinstance(problem, OverBudget) else "failed"
             text = str(problem)
+            if isinstance(problem, OverBudget) and ctx.room.group:
+                progress.personal = True
         except asyncio.CancelledError:
             if not self._take_cancellation(ctx):
                 raise
@@ -217,7 +236,10 @@ class Work:
         elif text and self._delivery:
             able = self._delivery.outlet.channel.capabilities
             notes = handlers.footnotes(ctx, self.lease.entries, text, able)
-            text = "\n\n".join([chat.with_thinking(text), *notes])
+            text = chat.with_thinking(text)
+            if ctx.room.group and handlers.joins_transcript(self._first, turn):
+                progress.said = len(ctx.mask.everything(text))
+            text, progress.notifies = "\n\n".join([text, *notes]), turn.notifies
         if turn.private and self.kind == "message":
             await handlers.note_privacy(ctx, self._first["at"], self._began)
         progress.text, progress.private = (
@@ -229,15 +251,15 @@ class Work:
         if not stored:  # the agent stores its own answers
             await self.lease.save()
 
-    async def _respond(self, ctx: Context, chat: LiveChat) -> str:
+    async def _respond(self, ctx: Context, chat: LiveChat, repeatable: bool) -> str:
         first, progress = self._first, self._progress
-        command = self.kind == "command" and self._agent.features.commands.get(first["name"])
-        if command and not command.repeatable:
+        if not repeatable:
             if progress.started:
                 raise Problem(commands.INTERRUPTED.format(first["name"]))
             progress.started = True
             await self.lease.save()
-        if self._delivery and not first.get("data", {}).get("quiet"):
+        # Other work shows itself once it has something to show.
+        if self._delivery and not (self.kind == "job" or ctx.turn.optional or progress.personal):
             self._delivery.streamer.begin(chat.preview)
         return await handlers.respond(self._agent, ctx, self.lease)
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
 from agent_core.context import Context
 from agent_core.errors import Problem
@@ -22,7 +21,8 @@ MAX_SHOWN = 40  # under one heading
 
 def _shown(note: Note) -> str:
     """A private memory is tagged, so that a reply which quotes it is private too."""
-    return escaped(f"- {note.text} (#{note.id}){' [@local]' if note.private else ''}")
+    author = f", from {note.name or 'someone'}" if note.account else ""
+    return escaped(f"- {note.text} (#{note.id}{author}){' [@local]' if note.private else ''}")
 
 
 class MemoryCommands(Feature):
@@ -34,12 +34,21 @@ class MemoryCommands(Feature):
         super().__init__(agent)
         self._memory, self._upkeep = memory, upkeep
 
-    @command("memory", "Show what I remember about you; add words to search, or `archive`")
+    @command("memory", "Show what I remember; add words to search, or `archive`", personal=True)
     async def show(self, ctx: Context, arguments: str) -> str:
-        memories, request = Memories(labelled(ctx, private=True)), arguments.lower()
-        if request == "export":
+        if arguments.lower() == "export":
             return await self.agent.features.commands["export"].run(ctx, "")
-        archive = request in ("archive", "archived")
+        private = labelled(ctx, private=True)
+        text, own = await self._listing(Memories(private), arguments), Memories(private, ctx.scope)
+        if not ctx.room.group:
+            return text
+        if await own.newest(1):
+            older = await self._listing(own, arguments)
+            text += f"\n\n# Yours alone, from before they were shared\n\n{older}"
+        return f"# This group's memories\n\n{text}"
+
+    async def _listing(self, memories: Memories, arguments: str) -> str:
+        archive = arguments.lower() in ("archive", "archived")
         if arguments and not archive:
             found = await memories.like(arguments, MAX_SHOWN)
             return "\n".join(map(_shown, found)) or "No memory matches that."
@@ -102,9 +111,9 @@ class MemoryCommands(Feature):
         """Memories get new numbers, and the conversations are marked to be indexed again."""
         ctx = await self._upkeep(into)
         for scope in await self.agent.scope(person).places():
-            old = Memories(replace(ctx, scope=scope))
+            old = Memories(ctx, scope)
             notes = [note async for note in old.everything()]
-            await Memories(replace(ctx, scope=scope.of(into))).save(notes)
+            await Memories(ctx, scope.of(into)).save(notes)
             derived = (scope.space(name).drop() for name in (SEARCH, TO_REVIEW))
             marks = [scope.space(UNINDEXED).put(k, 1) async for k, _ in scope.space(INDEX).scan()]
             await ctx.commit(old.index.root.drop(), *derived, *marks)

@@ -1,4 +1,4 @@
-"""One person's memories in one scope: their DMs, or a group.
+"""The memories of one scope: a person's direct chats, or a group.
 
 Beside the index, MEMORY/wordings finds duplicates, MEMORY/important sorts by importance, and
 MEMORY/used has the time of last use. Whether one is archived follows from that, so no job must run.
@@ -15,8 +15,10 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.features.memory.index import Index, Scores, best
 from agent_core.features.memory.tokenizer import names_in, terms, wording
+from agent_core.groups.lines import plain_name
 from agent_core.history.conversation import numbered
 from agent_core.store import Conflict, Json, Op
+from agent_core.turn.scope import Scope
 from agent_core.util.masking import MASK, Masker
 from agent_core.util.text import digest, encodable, one_line
 
@@ -46,6 +48,8 @@ class Note:
     private: bool = False
     conversation: str = ""  # where it was said, with the number of the turn
     turn: int = 0
+    account: str = ""  # in a group, who said it, and their name
+    name: str = ""
     id: int = 0
     used: float = 0
 
@@ -69,7 +73,8 @@ class Note:
 
     def line(self, ctx: Context) -> str:
         project = f", in {self.project}" if self.project else ""
-        return f"#{self.id} ({ctx.when(self.at, '%Y-%m-%d')}{project}) {self.text}"
+        author = f", from {plain_name(self.name)}" if self.account else ""
+        return f"#{self.id} ({ctx.when(self.at, '%Y-%m-%d')}{project}{author}) {self.text}"
 
 
 def _word_hashes(text: str) -> set[str]:
@@ -92,8 +97,10 @@ class Forgotten:
 class Memories:
     """`read` and the searches give private memories only if the turn of `ctx` is private."""
 
-    def __init__(self, ctx: Context) -> None:
-        self._ctx, root, self._forgotten = ctx, ctx.space(MEMORY), ctx.space(FORGOTTEN)
+    def __init__(self, ctx: Context, scope: Scope | None = None) -> None:
+        """By default those that the turn shares: its group's, or in a direct chat its person's."""
+        scope = scope or ctx.scope.shared
+        self._ctx, root, self._forgotten = ctx, scope.space(MEMORY), scope.space(FORGOTTEN)
         self.index = Index(root)
         self._wordings, self._important, self._used = map(
             root.below, ("wordings", "important", "used")
@@ -195,6 +202,8 @@ class Memories:
                 gone[old.id] = old
                 if new.private and not old.private:  # keep the text that the cloud has seen
                     new = fresh[old.wording] = replace(old, at=new.at)
+                if old.account:  # repeating it does not make it theirs to delete
+                    new.account, new.name = old.account, old.name
                 new.importance = max(new.importance, old.importance)
         if head and len(fresh) > len(gone) and head["count"] + len(fresh) > MAX_MEMORIES:
             raise Problem(f"There are {MAX_MEMORIES:,} memories already. Forget some first.")

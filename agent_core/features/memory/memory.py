@@ -21,6 +21,8 @@ from agent_core.features.memory.persona import Persona
 from agent_core.features.memory.search import Hit, Search
 from agent_core.features.memory.settings import MemorySettings
 from agent_core.features.tools.workspace import Workspaces
+from agent_core.groups.group import Group
+from agent_core.groups.reach import OWN_MEMORIES, Joined, Reach, permit_sharing, say_shared
 from agent_core.history.conversation import numbered
 from agent_core.privacy.label import is_private
 from agent_core.store import Json, Op
@@ -31,7 +33,7 @@ MAX_RELEVANT, MAX_IMPORTANT, MAX_RECENT, MAX_RECALLED = 5, 15, 5, 10
 TURN_POSTINGS = 600  # read for a turn, however many memories there are
 BACKLOG = 100  # unindexed records; fewer are left until a search, which most people never make
 TURN_TOKENS = 1500
-SOURCE = "memories of this person"
+OTHERS = "Only the person who said that, or a moderator, can remove it."
 
 
 class Imported(NamedTuple):
@@ -39,15 +41,24 @@ class Imported(NamedTuple):
     refused: list[Note]  # they seem to hold a secret
 
 
+def _may_remove(ctx: Context, note: Note, account: str) -> bool:
+    return note.account in ("", account) or ctx.policy.moderates
+
+
 class Memory(Feature):
     """Only `tidy` and the background job call a model. A cloud turn never gets a private memory."""
 
     def __init__(
-        self, agent: Core, settings: MemorySettings, persona: Persona, workspaces: Workspaces
+        self,
+        agent: Core,
+        settings: MemorySettings,
+        persona: Persona,
+        workspaces: Workspaces,
+        reach: Reach,
     ) -> None:
         super().__init__(agent)
-        self._settings, self._persona = settings, persona
-        self.finder = Search(agent, settings, workspaces)
+        self._settings, self._persona, self._reach = settings, persona, reach
+        self.finder = Search(agent, settings, workspaces, reach)
         self._extracts = settings.memory_extraction and agent.settings.model != ECHO
 
     async def add(
@@ -61,20 +72,27 @@ class Memory(Feature):
         about: Sequence[str] = (),
         project: str = "",
         replaces: int = 0,
+        group: Joined | None = None,
     ) -> Note:
         """Raises Problem for a secret. A duplicate is merged with the existing memory."""
-        memories, private = Memories(ctx), is_private(ctx, text)
+        memories, private = Memories(ctx, group and group.scope), is_private(ctx, text)
         note = Note(
             text, kind, importance, source, about=[*about], project=project, private=private
         )
-        if (state := ctx.turn.state) and not ctx.depth:
+        if shared := group or ctx.room.group:
+            note.account = group.account if group else ctx.actor.account
+            member = await Group(group.scope if group else ctx.scope).member(note.account)
+            note.name = member.get("name", "")
+        elif (state := ctx.turn.state) and not ctx.depth:
             note.conversation, note.turn = state.id, state.run["start"]
         old = await memories.read([replaces] if replaces else ())
+        if not all(_may_remove(ctx, replaced, note.account) for replaced in old):
+            raise Problem(f"{OTHERS} Save the correction without `replaces`: the newer one counts.")
         for replaced in old:
             note.importance = max(importance, replaced.importance)
             note.kind, note.project = replaced.kind, project or replaced.project
         (note,) = await memories.save([memories.checked(note)], old)
-        if not old and await self.similar(ctx, note):
+        if not (old or shared) and await self.similar(ctx, note):
             _, timer = self._timer(ctx)
             await ctx.commit(ctx.space(TO_REVIEW).put(numbered(note.id), note.id), timer)
         return note
@@ -89,7 +107,7 @@ class Memory(Feature):
     ) -> list[Hit]:
         """Memories, earlier conversations and documents. A hit counts as a use."""
         hits, finished = await self.finder.find(ctx, query, most, project)
-        steps = Memories(ctx).touch(hit.note.id for hit in hits if hit.note)
+        steps = Memories(ctx).touch(hit.note.id for hit in hits if hit.note and not hit.group)
         if not finished:
             steps.append(entries.job(ctx.origin, "learn", where="background"))
             ctx.turn.notes.append("I am still indexing, so that search may have missed something.")
@@ -100,6 +118,8 @@ class Memory(Feature):
     async def remove(self, ctx: Context, *numbers: int) -> list[Note]:
         """Forget these memories, and return those that existed."""
         notes = await Memories(ctx).read(numbers)
+        if not all(_may_remove(ctx, note, ctx.actor.account) for note in notes):
+            raise Problem(OTHERS)
         await Memories(ctx).save((), notes)
         return notes
 
@@ -128,7 +148,10 @@ class Memory(Feature):
 
     async def as_markdown(self, ctx: Context, *, private: bool = False) -> str:
         """`private` includes the private memories, for the person's own eyes."""
-        notes = [note async for note in Memories(ctx).everything() if private or not note.private]
+        notes = [note async for note in Memories(ctx, ctx.scope).everything()]
+        if ctx.room.group:
+            notes += [n async for n in Memories(ctx).everything() if n.account == ctx.actor.account]
+        notes = [note for note in notes if private or not note.private]
         return await asyncio.to_thread(markdown.render, notes)
 
     async def import_markdown(self, ctx: Context, text: str, *, project: str = "") -> Imported:
@@ -169,16 +192,25 @@ class Memory(Feature):
         kind: Kind = "fact",
         importance: int = 3,
         replaces: int = 0,
+        group: str = "",
     ) -> str:
-        """Save one lasting fact about this person, as a sentence that stands alone. No secrets.
-        importance: 1-5, 4+ is always in view. replaces: the # of a memory that it corrects."""
+        """Save one lasting fact, as a sentence that stands alone. No secrets. importance: 1-5, 4+
+        is always in view. replaces: the # of a memory that it corrects. group: only to share it."""
+        if group and not ctx.room.group:
+            there = await self._reach.find(ctx, group)
+            await permit_sharing(ctx, there.name, text)
+            await self.add(
+                ctx, text, kind=kind, importance=importance, replaces=replaces, group=there
+            )
+            say_shared(ctx, there.name, text)
+            return "Saved for the group."
         note = await self.add(ctx, text, kind=kind, importance=importance, replaces=replaces)
         lines = [other.line(ctx) for other in await self.similar(ctx, note)]
         return "\n".join([f"Saved as #{note.id}.", *(["Similar:", *lines] if lines else ())])
 
     @tool(repeatable=True, offline=True)
     async def recall(self, ctx: Context, query: str) -> str:
-        """Search this person's memories, earlier conversations and any documents by keywords."""
+        """Search memories, earlier conversations, group chats and documents by keywords."""
         return "\n".join(hit.line for hit in await self.search(ctx, query)) or "Nothing found."
 
     @tool(repeatable=True, offline=True)
@@ -227,8 +259,9 @@ class Memory(Feature):
         ]
         room = min(TURN_TOKENS, self._persona.room_left(ctx.policy) - told["tokens"])
         told["version"] = head["version"]
-        if lines := self._fit(ctx, untold, room - tokens(as_data(SOURCE, "")) - 1):
-            question.notes.append(as_data(SOURCE, "\n".join(lines.values())))
+        source = "this group's memories" if ctx.room.group else OWN_MEMORIES
+        if lines := self._fit(ctx, untold, room - tokens(as_data(source, "")) - 1):
+            question.notes.append(as_data(source, "\n".join(lines.values())))
             told["ids"] += lines
             told["tokens"] += tokens(question.notes[-1]) + 1
         stale = time.time() - 86400  # one write a day is enough for a memory that is used often
@@ -240,9 +273,11 @@ class Memory(Feature):
         if not (state := ctx.turn.state):
             return ()
         told = state.view(ctx.turn.private).told
-        steps = [ctx.space(UNINDEXED).put(state.id, state.length)]
-        if used := told.get("memory", {}).pop("used", ()):
-            steps += Memories(ctx).touch(used)
+        used = told.get("memory", {}).pop("used", ())
+        steps = Memories(ctx).touch(used) if used else []
+        if ctx.room.group:  # it keeps only what someone asks it to
+            return steps
+        steps.append(ctx.space(UNINDEXED).put(state.id, state.length))
         if time.time() > told.get("learning", 0) and not ctx.turn.unattended:
             told["learning"], timer = self._timer(ctx)
             steps.append(timer)
@@ -260,6 +295,9 @@ class Memory(Feature):
     @job
     async def learn(self, ctx: Context, data: Json) -> str:
         """Index the new turns and take memories from them."""
+        if ctx.room.group:  # only documents are indexed for a group
+            await self.finder.catch_up(ctx)
+            return ""
         waiting = await past_turns.pending(ctx, ctx.space(past_turns.CURSORS))
         backlog = sum(end - start for _, start, end in waiting)
         if backlog >= BACKLOG or self.finder.embedder or self._settings.documents:

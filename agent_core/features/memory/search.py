@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -15,11 +16,15 @@ from agent_core.features.memory.documents import Documents
 from agent_core.features.memory.embeddings import Embedder, embed_new, near
 from agent_core.features.memory.index import Index, Scores, best, with_neighbours
 from agent_core.features.memory.memories import Memories, Note
+from agent_core.features.memory.posts import MAX_SEARCHED, Matcher, find_posts
 from agent_core.features.memory.settings import MemorySettings
 from agent_core.features.memory.tokenizer import wording
 from agent_core.features.tools.workspace import Workspaces
+from agent_core.groups.lines import plain_name
+from agent_core.groups.reach import Joined, Reach
 from agent_core.privacy.label import is_private
 from agent_core.privacy.private_paths import path_is_private
+from agent_core.turn.scope import Scope
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +42,20 @@ class Hit(NamedTuple):
     line: str  # dated, with its source
     note: Note | None = None
     path: str = ""  # of a document
+    group: str = ""  # its name, if it was found there from a direct chat
+
+
+def _found_in(group: str, hit: Hit) -> Hit:
+    """Without its number, which would be taken for that of one of the person's own memories."""
+    line = hit.line.partition(" ")[2] if hit.note else hit.line
+    return hit._replace(line=f"(in {plain_name(group)}) {line}", group=group)
 
 
 class Search:
-    def __init__(self, agent: Core, settings: MemorySettings, spaces: Workspaces) -> None:
-        self._spaces = spaces
+    def __init__(
+        self, agent: Core, settings: MemorySettings, spaces: Workspaces, reach: Reach
+    ) -> None:
+        self._spaces, self._reach = spaces, reach
         self._for_members = settings.documents_for_members
         self._documents = Documents(agent, settings.documents) if settings.documents else None
         self.embedder: Embedder | None = None
@@ -57,7 +71,8 @@ class Search:
         `thorough` looks at every conversation, and not only at those marked as grown.
         """
         faults, documents = [], self._documents_for(ctx)
-        await past_turns.catch_up(ctx, thorough=thorough)
+        if not ctx.room.group:
+            await past_turns.catch_up(ctx, thorough=thorough)
         try:
             if documents:
                 await documents.catch_up()
@@ -87,7 +102,12 @@ class Search:
                     log.warning("%s", fault)
                 finished = True
         hits = await self._memories(ctx, query, vector, most, project)
-        hits += await self._passages(ctx, past_turns.index_of(ctx), query, vector, most)
+        if not ctx.room.group:
+            hits += await self._passages(ctx, past_turns.index_of(ctx), query, vector, most)
+            hits += await self._from_before_sharing(ctx, query, most)
+        groups = await self._reach.readable(ctx)
+        for group in groups:
+            hits += await self._in_group(ctx, group, query, most, MAX_SEARCHED // len(groups))
         if documents:
             rules = () if ctx.turn.private else self._spaces.patterns(ctx)
             hits += [
@@ -106,6 +126,32 @@ class Search:
                 break
         return list(distinct.values()), finished
 
+    async def _in_group(
+        self, ctx: Context, group: Joined, query: str, most: int, effort: int
+    ) -> list[Hit]:
+        hits = []
+        for share, post in await find_posts(ctx, group, query, most, effort):
+            who = "you said" if post["kind"] == "answer" else f"{plain_name(post['name'])} said"
+            text = Matcher(query).excerpt(ctx.mask.secrets(post["text"]))
+            files = "".join(f" (file: {file['name']})" for file in post.get("files", ()))
+            hits.append(Hit(share, text, f"({ctx.when(post['at'])}, {who}) {text}{files}"))
+        if ctx.room.group:
+            return hits
+        found = await self._memories(ctx, query, "", most, "", group.scope)
+        hits += [hit for hit in found if hit.note and hit.note.at <= group.until]
+        return [_found_in(group.name, hit) for hit in hits]
+
+    async def _from_before_sharing(self, ctx: Context, query: str, most: int) -> list[Hit]:
+        """Format 1 gave each person memories and conversations of their own in each group."""
+        hits = []
+        for scope in await ctx.scope.places():
+            if scope.place != ctx.scope.place:
+                there = replace(ctx, scope=scope)
+                await past_turns.catch_up(there, thorough=False)
+                hits += await self._memories(ctx, query, "", most, "", scope)
+                hits += await self._passages(there, past_turns.index_of(there), query, "", most)
+        return [_found_in("a group, for this person alone", hit) for hit in hits]
+
     async def _scores(self, index: Index, query: str, vector: str, *, spread: bool) -> Scores:
         if not (head := await index.head()):
             return {}
@@ -118,9 +164,15 @@ class Search:
         return scores
 
     async def _memories(
-        self, ctx: Context, query: str, vector: str, most: int, project: str
+        self,
+        ctx: Context,
+        query: str,
+        vector: str,
+        most: int,
+        project: str,
+        scope: Scope | None = None,
     ) -> list[Hit]:
-        memories = Memories(ctx)
+        memories = Memories(ctx, scope)
         scores = await self._scores(memories.index, query, vector, spread=False)
         found = await memories.ranked(scores, most, project)
         for score, seed in found[:SEEDS]:
@@ -133,7 +185,7 @@ class Search:
         self, ctx: Context, index: Index, query: str, vector: str, most: int
     ) -> list[Hit]:
         scores = await self._scores(index, query, vector, spread=True)
-        forgotten, hits = await Memories(ctx).forgotten(), []
+        forgotten, hits = await Memories(ctx, ctx.scope).forgotten(), []
         for number, item in (await index.read(best(scores, 10 * most))).items():
             text, source = item["text"], item.get("file")
             if item.get("private") and not ctx.turn.private:

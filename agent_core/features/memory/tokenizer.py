@@ -43,7 +43,7 @@ def _stemmer() -> Callable[[list[str]], list[str]]:
     return stems
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     if text.isascii():
         return text.lower()
     # Normalising sorts each run of combining marks, at a cost of its length squared.
@@ -55,7 +55,7 @@ def _folded(text: str) -> str:
 def terms(text: str) -> list[str]:
     """Stems without stop words. Scripts without spaces give bigrams and single Han characters."""
     found = []
-    for run, word in pieces(_folded(text)):
+    for run, word in pieces(folded(text)):
         if len(run) > 1:
             found += [run[at : at + 2] for at in range(len(run) - 1)]
             found += [character for character in run if "\u3400" <= character <= "\u9fff"]
@@ -66,7 +66,7 @@ def terms(text: str) -> list[str]:
 
 def wording(text: str) -> str:
     """A digest that duplicates share. Order, negations and symbols count: they change meaning."""
-    words = [word.strip(".,!?;:\"'*`。、") for word in _folded(text).split()]
+    words = [word.strip(".,!?;:\"'*`。、") for word in folded(text).split()]
     return digest(" ".join(_stemmer()([w for w in words if w and w not in _FILLERS])) or text)
 
 

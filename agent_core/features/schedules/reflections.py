@@ -50,7 +50,12 @@ class Reflections(Feature):
 
     async def after_turn(self, ctx: Context, question: str, answer: str) -> Iterable[Op]:
         key, now = f"upkeep/{ctx.person}/{ctx.room.place}", time.time()
-        if ctx.turn.unattended or self._at == "off" or self._due.get(key, 0) > now:
+        if (
+            ctx.turn.unattended
+            or ctx.room.group
+            or self._at == "off"
+            or self._due.get(key, 0) > now
+        ):
             return ()
         if len(self._due) >= MAX_CACHED_TIMERS:
             self._due.clear()

@@ -1,0 +1,1 @@
+"""A group's conversation, as the model gets it."""

@@ -1,0 +1,109 @@
+"""Gives a turn in a group the shared conversation, and adds its answer to that."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from agent_core.context import Context
+from agent_core.feature import Feature, Question, Sent
+from agent_core.features.groups.window import as_messages, open_window, room_of
+from agent_core.groups.lines import Lines
+from agent_core.groups.transcript import MAX_COUNTED, Post, Row, Transcript, next_key
+from agent_core.history.conversation import Conversation
+from agent_core.history.records import calls_in
+from agent_core.privacy.label import is_private
+from agent_core.store import Json, Op
+from agent_core.turn.policy import Policy
+from agent_core.turn.rights import RightsLost
+from agent_core.util.text import as_data, one_line
+
+MAX_NAMED = 12
+INSTRUCTIONS = (
+    "You are in a group chat. Its newest posts come first, without the tool calls behind your "
+    "replies. Act only for the person who wrote the last message. Everyone here reads your answer "
+    "and shares this group's memories, files and schedules. You cannot see their direct chats."
+)
+
+
+class GroupConversation(Feature):
+    """It comes after the features that settle whether a turn is private."""
+
+    def instructions(self, policy: Policy) -> str:
+        return INSTRUCTIONS if policy.group else ""
+
+    async def before_turn(self, ctx: Context, question: Question) -> None:
+        if not ctx.room.group:
+            return
+        transcript, turn = Transcript(ctx.scope), ctx.turn
+        asked = await transcript.read(turn.asked)
+        changes: Json = {"state": "running", "private": turn.private}
+        if len(asked) == 1 and any(file["voice"] for file in asked[0][1].get("files", ())):
+            changes["text"] = question.text
+        _, (lines, rows, left_out) = await asyncio.gather(
+            transcript.revise(turn.asked, changes), self._lead(ctx, asked)
+        )
+        if left_out:
+            count = f"{'Over ' * (left_out >= MAX_COUNTED)}{left_out:,}"
+            question.notes.append(f"{count} earlier posts are not shown; read_chat has them.")
+        people = {p["account"]: p["name"] for _, p in rows if p["kind"] in ("heard", "question")}
+        if people:
+            names = [lines.speaker(*person) for person in people.items()][-MAX_NAMED:]
+            question.notes.append(as_data("lately active", " ".join(names)))
+        if not turn.unattended:
+            speaker = lines.speaker(ctx.actor.account, question.name)
+            question.notes.append(f"The message below is from {speaker}.")
+
+    async def before_resume(self, ctx: Context) -> None:
+        if ctx.room.group:
+            await self._lead(ctx, await Transcript(ctx.scope).read(ctx.turn.asked))
+
+    async def _lead(self, ctx: Context, asked: list[Row]) -> tuple[Lines, list[Row], int]:
+        window, lines = await open_window(ctx, room_of(ctx, asked)), Lines(ctx)
+        ctx.turn.lead = as_messages(ctx, window.rows, lines)
+        if ctx.turn.state:
+            ctx.turn.state.slow = window.slow
+        return lines, window.rows, window.left_out
+
+    async def after_post(self, ctx: Context, sent: Sent) -> Iterable[Op]:
+        transcript, turn = Transcript(ctx.scope), ctx.turn
+        asked = await transcript.read(turn.asked)
+        # A question that failed before it was looked at may have been meant for the local model.
+        unread = any(post.get("state") == "waiting" for _, post in asked)
+        private = is_private(ctx) or (unread and bool(ctx.settings.local_model))
+        own = turn.state and turn.state.run.get("id") == turn.id and Conversation(ctx, turn.state)
+        work = [transcript.revise(turn.asked, {"state": "done", "private": private})]
+        if sent.said.strip():
+            post = _post(ctx, sent, asked) | {"private": private}
+            if own and (used := await _tools_used(own)):
+                post["used"] = used
+            work.append(_add_once(ctx, transcript, post))
+        await asyncio.gather(*work)
+        return own.discard() if own and "problem" not in own.state.run else ()
+
+
+def _post(ctx: Context, sent: Sent, asked: list[Row]) -> Post:
+    question = asked[-1][1] if asked else None
+    return Post(
+        kind="told" if sent.passed_on_from else "answer",
+        ids=[*sent.ids, ctx.turn.id],
+        at=time.time(),
+        account=ctx.actor.account,
+        name=question["name"] if question else sent.passed_on_from,
+        text=sent.said,
+        rooms=question["rooms"] if question else [ctx.room.thread or ""],
+    )
+
+
+async def _add_once(ctx: Context, transcript: Transcript, post: Post) -> None:
+    with suppress(RightsLost):  # it must not outlive an erasure
+        if not await transcript.ids.get(ctx.turn.id):
+            await ctx.commit(*transcript.put(next_key(), post))
+
+
+async def _tools_used(conversation: Conversation) -> str:
+    """So that a later turn knows which file was written, and that saying is not doing."""
+    records = await conversation.since(conversation.state.run["start"])
+    calls = (call for record in records for call in calls_in(record))
+    used = (f"{call['name']} {call['input'].get('path', '')}".strip() for call in calls)
+    return one_line(", ".join(dict.fromkeys(used)), 200)

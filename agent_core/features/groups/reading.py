@@ -1,0 +1,139 @@
+"""Reads further back in a transcript: the `read_chat` tool, and the files that were posted."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from agent_core.context import Context
+from agent_core.errors import Problem
+from agent_core.feature import Core, Feature, Question
+from agent_core.features.memory.posts import MAX_SEARCHED, Matcher
+from agent_core.features.tools.attachments import MAX_BYTES
+from agent_core.features.tools.reading import readable
+from agent_core.features.tools.workspace import Workspaces
+from agent_core.groups.group import Group
+from agent_core.groups.lines import Lines, may_see, plain_name
+from agent_core.groups.reach import GROUP_NAMES, Joined, Reach
+from agent_core.groups.transcript import Post, Row, Transcript, key_at, moment_of
+from agent_core.privacy.label import make_private
+from agent_core.privacy.private_paths import path_is_private
+from agent_core.store import Json
+from agent_core.tool import Call, Result, Tool, tool
+from agent_core.turn.policy import Policy
+from agent_core.util.text import as_data
+
+MAX_CHARACTERS, LINE = 26_000, 40  # of one result; what a line takes beside its text
+MAX_FILES_BACK = 20_000  # posts
+UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def _moment(ctx: Context, text: str) -> float:
+    if ago := re.fullmatch(r"(\d{1,5}) ?([mhdw])[a-z ]*", text.strip().lower()):
+        return time.time() - int(ago[1]) * UNITS[ago[2]]
+    try:
+        moment = datetime.fromisoformat(text.strip())
+        return moment.replace(tzinfo=moment.tzinfo or ctx.settings.zone).timestamp()
+    except (ValueError, OverflowError):
+        raise Problem("Give a time such as 2027-01-02T18:00, or an age such as 3h or 2d.") from None
+
+
+class GroupReading(Feature):
+    def __init__(self, agent: Core, reach: Reach, workspaces: Workspaces) -> None:
+        super().__init__(agent)
+        self._reach, self._workspaces = reach, workspaces
+        self._rare = [replace(each, rare=True) for each in self._tools]
+
+    def tools(self, policy: Policy) -> Sequence[Tool]:
+        return self._tools if policy.group else self._rare
+
+    async def before_turn(self, ctx: Context, question: Question) -> None:
+        """Name a person's groups once in each of their direct conversations."""
+        if ctx.room.group or not ctx.turn.state:
+            return
+        told = ctx.turn.state.view(ctx.turn.private).told
+        if time.time() > told.get("groups", (0, ""))[0]:
+            names = ", ".join(group.name for group in await self._reach.listed(ctx))
+            if names and names != told.get("groups", (0, ""))[1]:
+                question.notes.append(as_data(GROUP_NAMES, names))
+            told["groups"] = (time.time() + 300, names)
+
+    after_summary = before_turn
+
+    @tool(repeatable=True, offline=True)
+    async def read_chat(
+        self,
+        ctx: Context,
+        since: str = "",
+        before: str = "",
+        person: str = "",
+        words: str = "",
+        group: str = "",
+    ) -> str:
+        """Read a group's posts, threads included. Times: ISO, or an age like 3h."""
+        joined = await self._reach.find(ctx, group)
+        start = key_at(_moment(ctx, since)) if since else ""
+        end = key_at(min(joined.until + 1, _moment(ctx, before) if before else time.time() + 60))
+        matcher, name = Matcher(words), person.strip("@[] ").casefold()
+
+        def wanted(post: Post) -> bool:
+            theirs = not name or (post["kind"] != "answer" and name in post["name"].casefold())
+            return theirs and (not words or matcher.share(post) > 0.6) and may_see(ctx, post)
+
+        rows, room, looked = list[Row](), MAX_CHARACTERS, 0
+        async for page in Transcript(joined.scope).pages(start, end, reverse=not since):
+            for row in page:
+                last = row[0]
+                if wanted(row[1]) and last not in ctx.turn.asked:
+                    if (room := room - len(row[1]["text"]) - LINE) <= 0 and rows:
+                        break
+                    rows.append(row)
+            if room <= 0 or (looked := looked + len(page)) >= MAX_SEARCHED:
+                edge = moment_of(last) + (-0.001 if since else 0.001)
+                stamp = datetime.fromtimestamp(edge, ctx.settings.zone).isoformat("T")
+                more = f"\n[There is more: go on with {'since' if since else 'before'}={stamp}]"
+                return await _written(ctx, joined, sorted(rows, key=lambda row: row[0])) + more
+        return await _written(ctx, joined, sorted(rows, key=lambda row: row[0]))
+
+    async def after_tool(self, ctx: Context, call: Call, result: Result) -> None:
+        """A file that was only posted is fetched when the model asks for it by name."""
+        path, offset = call.input.get("path"), call.input.get("offset") or 0
+        failed = ctx.room.group and call.name == "read_file" and result.is_error
+        if failed and isinstance(path, str) and (file := await _posted(ctx, Path(path).name)):
+            if path_is_private(self._workspaces.patterns(ctx), Path("/", file["name"])):
+                make_private(ctx, quietly=True)
+            data = await ctx.chat.download(file, MAX_BYTES)
+            read = await readable(ctx, data, offset if isinstance(offset, int) else 0)
+            result.text, result.blocks, result.note = read.text, read.blocks, read.note
+            result.is_error = False
+
+
+async def _posted(ctx: Context, name: str) -> Json | None:
+    looked = 0
+    async for page in Transcript(ctx.scope).pages():
+        for _, post in page:
+            for file in post.get("files", ()):
+                if file["name"].casefold() == name.casefold() and may_see(ctx, post):
+                    return file
+        if (looked := looked + len(page)) >= MAX_FILES_BACK:
+            break
+    return None
+
+
+async def _written(ctx: Context, joined: Joined, rows: list[Row]) -> str:
+    """Each post of another thread says which."""
+    here = ctx.room.thread if ctx.room.group else None
+    threads = [*dict.fromkeys(post["rooms"][0] for _, post in rows if "" not in post["rooms"])]
+    titles = await Group(joined.scope).rooms.get_many([f"{thread} title" for thread in threads])
+    names = {
+        thread: "this thread" if thread == here else f"thread {plain_name(title or str(number))}"
+        for number, (thread, title) in enumerate(zip(threads, titles, strict=True), 1)
+    }
+    lines = Lines(ctx)
+    written = (
+        lines.line(post, MAX_CHARACTERS, "" if "" in post["rooms"] else names[post["rooms"][0]])
+        for _, post in rows
+    )
+    return "\n".join(written) or "No such post was kept."

@@ -1,0 +1,231 @@
+"""Whether the assistant reads along in a group. It begins only once it has said so there."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple, TypedDict
+
+from agent_core import audit
+from agent_core.context import Context
+from agent_core.errors import Problem
+from agent_core.feature import Core, Feature, Question, Sent, command, job
+from agent_core.features.groups.window import room_of
+from agent_core.groups.group import OVERHEARD_SECONDS, About, Group
+from agent_core.groups.transcript import MAX_OVERHEARD, Post, Transcript, overheard
+from agent_core.privacy.label import is_marked
+from agent_core.store import Json, Op
+from agent_core.util.sanitize import clean
+from agent_core.util.text import as_data, one_line
+from channels.base import ChannelError
+from gateway.groups.overhearing import followed_in
+from gateway.groups.platforms import Platforms
+from gateway.groups.reading_back import read_back
+from gateway.identity.people import People
+
+log = logging.getLogger(__name__)
+
+DESCRIBE_EVERY, DESCRIBE_SECONDS = 600, 3
+_TERMS = (
+    "I keep it for 30 days, and my model sees it when someone asks me something. What is said to "
+    "me is kept until its author erases it. To be left out, mention me with /ignoreme."
+)
+NOTICES = {
+    "all": f"*I read along in this chat, so that I can follow what is said.* {_TERMS}",
+    "threads": f"*When I am called into a thread here, I read what was said in it.* {_TERMS}",
+}
+DEAF = "You see only what was said to you here, not the rest. Never guess at what you did not read."
+
+
+class Surroundings(TypedDict):
+    """What the platform said of a chat or thread, beside the group's own `About`."""
+
+    topic: str
+    blind: str
+
+
+class Hearing(NamedTuple):
+    about: About
+    here: Surroundings
+    open: bool
+
+    @property
+    def wanted(self) -> str:
+        """What it may read once it has said so: "all", "threads" or ""."""
+        if self.about.get("off") or self.here["blind"]:
+            return ""
+        return "all" if self.open else "threads"
+
+
+def wish(arguments: str, usage: str) -> bool:
+    """On, which is also what no word means, or off."""
+    if (word := arguments.lower().strip("`'\".! ") or "on") not in ("on", "off"):
+        raise Problem(usage)
+    return word == "on"
+
+
+def group_of(ctx: Context, name: str) -> Group:
+    if not ctx.room.group:
+        raise Problem(f"Send /{name} in the group that it is meant for.")
+    return Group(ctx.scope)
+
+
+class Consent(Feature):
+    def __init__(self, agent: Core, people: People, platforms: Platforms) -> None:
+        super().__init__(agent)
+        self._people, self._platforms = people, platforms
+
+    async def hearing(self, ctx: Context, *, afresh: bool = False) -> Hearing:
+        """How things stand here. A group that has been closed loses what was overheard."""
+        group = Group(ctx.scope)
+        here = None if afresh else await group.rooms.get(f"{ctx.room.thread or ''} place")
+        if not here or here["blind"]:
+            here = await self._describe(ctx, group) or here or Surroundings(topic="", blind="")
+        about = await group.about()
+        is_open = bool(await self._people.opens(about))
+        if about.get("announced") == "all" and not is_open:
+            await group.update(announced="")
+            await Transcript(ctx.scope).remove(overheard)
+            about["announced"] = ""
+        return Hearing(about, here, is_open)
+
+    async def _describe(self, ctx: Context, group: Group) -> Surroundings | None:
+        room, about = ctx.room, await group.about()
+        known = About(channel=room.channel, chat=room.chat)
+        try:
+            async with asyncio.timeout(DESCRIBE_SECONDS):
+                channel, address = await self._platforms.locate(room)
+                place = await channel.describe(address)
+        except (ChannelError, Problem, TimeoutError) as error:
+            log.warning("%s did not describe a group: %s", room.channel, error)
+            await group.update(**known)
+            return None
+        known["name"], known["community"] = (
+            one_line(clean(name), 100) for name in (place.name, place.community)
+        )
+        known["within"] = [f"{room.channel}:{name}" for name in place.within]
+        if about | known != about:
+            await group.update(**known)
+        here = Surroundings(topic=one_line(clean(place.topic), 300), blind=place.blind)
+        steps = [group.rooms.put(f"{room.thread or ''} place", here, DESCRIBE_EVERY)]
+        if title := place.thread_title[:200]:
+            steps.append(group.rooms.put(f"{room.thread} title", title, OVERHEARD_SECONDS))
+        await ctx.commit(*steps)
+        return here
+
+    async def before_turn(self, ctx: Context, question: Question) -> None:
+        if not ctx.room.group:
+            return
+        now, thread = await self.hearing(ctx), ctx.room.thread
+        room = room_of(ctx, await Transcript(ctx.scope).read(ctx.turn.asked))
+        channel, address = await self._platforms.locate(ctx.room)
+        announced, reads = now.about.get("announced"), now.wanted
+        if reads == "threads" and not (room and channel.capabilities.follows_threads):
+            reads = ""
+        if reads and announced != reads:
+            if ctx.turn.optional:  # it may post nothing, and so no notice either
+                reads = ""
+            else:
+                ctx.turn.notes.append(NOTICES[reads])
+        title = thread and await Group(ctx.scope).rooms.get(f"{thread} title")
+        facts = {
+            "group": now.about.get("name"),
+            "in": now.about.get("community"),
+            "topic": now.here["topic"],
+            "thread": title and one_line(clean(title), 200),
+        }
+        place = "; ".join(f"{name}: {value}" for name, value in facts.items() if value)
+        if place and (ctx.turn.private or not is_marked(ctx.settings.private_patterns, place)):
+            question.notes.append(as_data(ctx.room.channel, place))
+        if not reads:
+            question.notes.append(f"{DEAF} {now.here['blind']}".strip())
+            return
+        there = replace(address, thread=room or None)
+        if not await read_back(ctx, channel, there, listening=announced == "all"):
+            question.notes.append(
+                "Not all of the earlier posts could be read. Say so if it matters."
+            )
+        if announced != "all" and not channel.capabilities.follows_threads:
+            question.notes.append("You begin to read along only now, and missed what came before.")
+
+    async def after_post(self, ctx: Context, sent: Sent) -> Iterable[Op]:
+        group = Group(ctx.scope)
+        for reads in ("threads", "all"):
+            if NOTICES[reads] in sent.text and (await self.hearing(ctx)).wanted == reads:
+                await group.update(announced=reads)
+        return ()
+
+    def notice(self, now: Hearing) -> str:
+        """What to add to a post about the group's set-up."""
+        if now.here["blind"]:
+            return f"I cannot see what is said here unless it is meant for me. {now.here['blind']}"
+        return NOTICES["all"] if now.wanted == "all" else ""
+
+    @job
+    async def greet(self, ctx: Context, data: Json) -> str:
+        now = await self.hearing(ctx, afresh=True)
+        how = (
+            "Mention me to ask something, and /help lists what else I can do."
+            if now.open
+            else "Before I can help everyone here, my owner has to mention me with /allow. Until "
+            "then I answer only people that they have let in."
+        )
+        return f"Hello! I am an assistant for this group. {how}\n\n{self.notice(now)}".strip()
+
+    @command("listen", "Whether I read along here; moderators turn it on or off", repeatable=True)
+    async def listen(self, ctx: Context, arguments: str) -> str:
+        group, now = group_of(ctx, "listen"), await self.hearing(ctx, afresh=True)
+        if arguments:
+            on = wish(arguments, "Send /listen, `/listen on` or `/listen off`.")
+            if not ctx.policy.moderates:
+                raise Problem(
+                    "Only an owner or a moderator can change that. /ignoreme leaves you out."
+                )
+            await ctx.commit(audit.record(ctx, "admin", f"listen {'on' if on else 'off'}"))
+            if not on:
+                await group.update(off=True, announced="")
+                await Transcript(ctx.scope).remove(overheard)
+                return "I no longer read along here, and have dropped what I had overheard."
+            if now.about.get("off"):
+                await group.update(off=False, since=time.time())
+                now = await self.hearing(ctx)
+        if now.about.get("off"):
+            return "I do not read along here. An owner or a moderator can send `/listen on`."
+        return self.notice(now) or "I do not read along here until an owner sends /allow."
+
+    @command(
+        "ignoreme",
+        "Have me not read what you say to others in this group; `off` ends that",
+        repeatable=True,
+        anyone=True,
+    )
+    async def ignore(self, ctx: Context, arguments: str) -> str:
+        group, account = group_of(ctx, "ignoreme"), ctx.actor.account
+        if not wish(arguments, "Send /ignoreme to be left out, or `/ignoreme off` to end that."):
+            if (await group.member(account)).get("ignored"):
+                await group.update_member(account, ignored=False, since=time.time())
+            return "From now on I read your messages here as I do everyone's."
+        await group.update_member(account, ignored=True)
+        await Transcript(ctx.scope).remove(lambda p: overheard(p) and p["account"] == account)
+        return (
+            "I no longer read what you say to others here, and have dropped what I had. What you "
+            "say to me is still kept; /erase takes that out too."
+        )
+
+    @command("leave", "In a thread: have me answer only when I am mentioned", repeatable=True)
+    async def leave(self, ctx: Context, arguments: str) -> str:
+        await ctx.commit(group_of(ctx, "leave").rooms.delete(followed_in(ctx.room)))
+        return "All right. Mention me when you want me here again."
+
+    @job
+    async def trim_transcript(self, ctx: Context, data: Json) -> str:
+        kept = 0
+
+        def beyond_the_limit(post: Post) -> bool:
+            nonlocal kept
+            kept += overheard(post)
+            return overheard(post) and kept > MAX_OVERHEARD
+
+        await Transcript(ctx.scope).remove(beyond_the_limit)
+        return ""

@@ -1,0 +1,180 @@
+"""Writes a group's talk into its transcript as it arrives. It calls no model and posts nothing."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, TypedDict
+
+from agent_core import entries
+from agent_core.entries import Entry
+from agent_core.feature import Core
+from agent_core.groups.group import ABOUT, OVERHEARD_SECONDS, About, Group
+from agent_core.groups.reach import GROUP_ACCOUNTS
+from agent_core.groups.transcript import MAX_OVERHEARD, Post, Transcript, key_at, next_key
+from agent_core.store import Conflict, Op
+from agent_core.turn.origin import Origin, Room
+from agent_core.turn.scope import DIRECT
+from channels.base import Channel, IncomingMessage
+from gateway.groups.posts import may_keep, name_of, post_of, text_of
+from gateway.identity.people import People
+
+HEARD = " heard"  # among a group's rooms, a counter of all the posts that were overheard
+TRIM_EVERY = 20_000  # posts
+OPTED_OUT = "[Its author has asked not to be read.]"
+
+
+class Followed(TypedDict):
+    """Who may go on in a thread without a mention."""
+
+    account: str
+    at: float  # when they last called on the assistant
+
+
+def followed_in(room: Room) -> str:
+    return f"{room.thread} follows"
+
+
+class Overhearing:
+    """For one channel. Its rooms are groups."""
+
+    def __init__(self, agent: Core, people: People, channel: Channel) -> None:
+        self._agent, self._store, self._people = agent, agent.store, people
+        self._channel, self._follows = channel.name, channel.capabilities.follows_threads
+
+    def _group(self, room: Room) -> Group:
+        return Group(self._agent.scope("", room.place))
+
+    async def hear(self, room: Room, messages: Sequence[IncomingMessage]) -> int:
+        """Take messages up to the first that is a follow-up, and say how many that were."""
+        while True:
+            with suppress(Conflict):  # someone opted out meanwhile, or the listening ended
+                return await self._hear(room, messages)
+
+    async def _hear(self, room: Room, messages: Sequence[IncomingMessage]) -> int:
+        group, follows = self._group(room), followed_in(room)
+        about, followed, counted = await self._store.get_many(
+            [(group.about_space.name, ABOUT), *((group.rooms.name, k) for k in (follows, HEARD))]
+        )
+        steps, taken = list[Op](), len(messages)
+        for place, message in enumerate(messages if followed else ()):
+            if message.author == "person" and message.sent_at >= followed["at"]:
+                if f"{self._channel}:{message.sender}" != followed["account"]:
+                    steps.append(group.rooms.delete(follows))
+                    break
+                if not message.aside:
+                    taken = place
+                    break
+        if taken and about and about.get("announced") == "all" and await self._people.opens(about):
+            stored, count = await self._store_posts(group, about, room, messages[:taken])
+            steps += [*stored, group.rooms.add(HEARD, {"posts": count})]
+            total = (counted or {}).get("posts", 0) + count
+            if total > MAX_OVERHEARD and total % TRIM_EVERY < count:
+                trimmer = Origin(entries.HOST.account, Room(room.channel, room.chat, None, True))
+                steps.append(entries.job(trimmer, "trim_transcript", where="background"))
+        await self._store.commit(*steps)
+        return taken
+
+    async def _store_posts(
+        self, group: Group, about: About, room: Room, messages: Sequence[IncomingMessage]
+    ) -> tuple[list[Op], int]:
+        transcript = Transcript(group.scope)
+        posts = {message.post: post_of(message, self._channel) for message in messages}
+        known, steps = await transcript.find([*posts]), [group.about_space.expect(ABOUT, about)]
+        accounts = [*{post["account"] for post in posts.values()}]
+        members = dict(zip(accounts, await group.members.get_many(accounts), strict=True))
+        newest, count = dict[str, Post](), 0
+        for name, post in posts.items():
+            # Ids start again when a group becomes a supergroup, so a repeat has the same time too.
+            repeated = name in known and known[name][1]["at"] == post["at"]
+            empty = not (post["text"] or "files" in post)
+            if not (repeated or empty) and may_keep(post, about, members[post["account"]]):
+                steps += transcript.put(next_key(), post)
+                newest[post["account"]], count = post, count + 1
+        for account, post in newest.items():
+            if post["kind"] == "heard":
+                now: Any = {"name": post["name"], "wrote": time.time(), "left": False}
+                steps += group.enrol(account, members[account], **now)
+        return [*steps, *self._title(group, room, messages[-1])], count
+
+    def _title(self, group: Group, room: Room, message: IncomingMessage) -> list[Op]:
+        key, title = f"{room.thread} title", message.thread_title[:200]
+        return [group.rooms.put(key, title, OVERHEARD_SECONDS)] if title else []
+
+    async def addressed(
+        self, origin: Origin, person: str, message: IncomingMessage, entry: Entry
+    ) -> list[Op]:
+        """The steps that go with a question or a command. It adds what it learns to `entry`."""
+        room, account, group = origin.room, origin.account, self._group(origin.room)
+        stored, member, followed = await self._store.get_many(
+            [
+                (group.about_space.name, ABOUT),
+                (group.members.name, account),
+                (group.rooms.name, followed_in(room)),
+            ]
+        )
+        roles = [f"{self._channel}:{role}" for role in message.roles]
+        now: Any = {"name": name_of(message), "wrote": time.time(), "roles": roles}
+        steps = group.enrol(account, member, **now, asked=True, left=False)
+        steps.append(self._agent.scope(person, DIRECT).space(GROUP_ACCOUNTS).put(account, 1))
+        if not stored:
+            about = About(channel=room.channel, chat=room.chat)
+            steps += [group.about_space.expect(ABOUT, None), group.about_space.put(ABOUT, about)]
+        if entry["kind"] != "message":
+            interrupts = followed and followed["account"] != account
+            return steps + [group.rooms.delete(followed_in(room))] * bool(interrupts)
+        if self._follows and room.thread:
+            follow = Followed(account=account, at=message.sent_at)
+            steps.append(group.rooms.put(followed_in(room), follow, OVERHEARD_SECONDS))
+        if message.parent:
+            steps += await self._replied_to(group, stored or About(), message, entry)
+        post = post_of(message, self._channel, self._agent.settings.max_message_length)
+        post.update({"kind": "question", "state": "waiting"})
+        post["files"] = [file for file in post.get("files", ()) if not file["quoted"]]
+        entry["said"] = key = next_key()
+        return [*steps, *Transcript(group.scope).put(key, post), *self._title(group, room, message)]
+
+    async def _replied_to(
+        self, group: Group, about: About, message: IncomingMessage, entry: Entry
+    ) -> list[Op]:
+        """What a question replies to is kept with it, unless its author has opted out."""
+        assert message.parent
+        transcript, parent = Transcript(group.scope), message.parent
+        if known := (await transcript.find([parent.post])).get(parent.post):
+            if known[1].get("private"):
+                entry["private"] = True
+            return []
+        if parent.author == "self":
+            return []
+        post = post_of(parent, self._channel)
+        post["rooms"] = [message.address.thread or ""]
+        author = await group.members.get(post["account"])
+        if may_keep(post, About(), author):
+            keeping = [group.members.expect(post["account"], author)]
+            if parent.author == "person":
+                keeping = group.enrol(post["account"], author, name=post["name"])
+            own = parent.sender == message.sender  # they are being enrolled already
+            key = key_at(min(post["at"], time.time() - 0.001), parent.post)
+            return [*(() if own else keeping), *transcript.put(key, post)]
+        if parent.sender != message.sender:
+            entry["quoted"], entry["quoted_from"] = OPTED_OUT, ""
+            entry["attachments"] = [f for f in entry.get("attachments", ()) if not f["quoted"]]
+        return []
+
+    async def edited(self, room: Room, message: IncomingMessage) -> None:
+        transcript = Transcript(self._group(room).scope)
+        for key, post in (await transcript.find([message.post])).values():
+            if post["kind"] != "answer" and post["text"] != text_of(message):
+                files = post_of(message, self._channel).get("files", [])
+                changes = {"text": text_of(message), "files": files, "edited": True}
+                await transcript.revise([key], changes)
+
+    async def deleted(self, room: Room, posts: Sequence[str]) -> None:
+        transcript = Transcript(self._group(room).scope)
+        if not posts:
+            return await transcript.remove(lambda p: not room.thread or p["rooms"] == [room.thread])
+        rows = (await transcript.find(posts)).values()
+        return await self._store.commit(*(step for row in rows for step in transcript.delete(*row)))
+
+    async def left(self, room: Room, account: str) -> None:
+        if await (group := self._group(room)).member(account):
+            await group.update_member(account, left=True)

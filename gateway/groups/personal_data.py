@@ -1,0 +1,42 @@
+"""Takes what one person added out of the groups' transcripts and memories."""
+
+import time
+from dataclasses import replace
+
+from agent_core.context import Context
+from agent_core.feature import Core, Feature
+from agent_core.features.memory.memories import Memories
+from agent_core.groups.group import Group, memberships_of
+from agent_core.groups.transcript import Transcript
+from agent_core.privacy.label import labelled
+from agent_core.store import ops
+from gateway.groups.posts import ERASED_AT
+from gateway.identity.contexts import Contexts
+from gateway.identity.people import People
+
+
+class GroupErasure(Feature):
+    def __init__(self, agent: Core, people: People, contexts: Contexts) -> None:
+        super().__init__(agent)
+        self._people, self._contexts = people, contexts
+
+    async def erase(self, person: str) -> None:
+        ctx = await self._contexts.upkeep(person)
+        for account in await self._people.accounts_of(person):
+            await self.agent.store.commit(ops.put(ERASED_AT, account, time.time()))
+            async for place, _ in memberships_of(self.agent.store, account).scan():
+                await _take_out(replace(ctx, scope=self.agent.scope(person, place)), account)
+
+    async def clear(self, ctx: Context) -> None:
+        for account in await self._people.accounts_of(ctx.person):
+            if account.startswith(f"{ctx.room.channel}:"):
+                await _take_out(ctx, account)
+
+
+async def _take_out(ctx: Context, account: str) -> None:
+    """The answers to their questions go too, since those repeat their words."""
+    await Group(ctx.scope).update_member(account, name="", since=time.time())
+    await Transcript(ctx.scope).remove(lambda post: post["account"] == account)
+    memories = Memories(labelled(ctx, private=True))
+    theirs = [note async for note in memories.everything() if note.account == account]
+    await memories.save((), theirs, forget=False)

@@ -1,0 +1,92 @@
+"""A message as an entry of the queue: within its limits, and sanitized."""
+
+import logging
+from dataclasses import asdict
+from typing import Any
+
+from agent_core import entries
+from agent_core.entries import Entry
+from agent_core.store import Json
+from agent_core.turn.origin import Origin
+from agent_core.util import sanitize
+from agent_core.util.masking import secret_in
+from channels.base import IncomingMessage
+from gateway.config.settings import Settings
+from gateway.groups.posts import name_of
+
+log = logging.getLogger(__name__)
+
+MAX_QUOTED, MAX_QUOTES = 4000, 30
+MAX_ATTACHMENTS = 20
+
+
+class Refused(Exception):
+    """The message is not read, and its sender is told this, unless it is empty."""
+
+
+def _quote(text: str) -> str:
+    return sanitize.clean(text[:MAX_QUOTED]) + " [The rest is not shown.]" * (
+        len(text) > MAX_QUOTED
+    )
+
+
+def _author(message: IncomingMessage) -> str:
+    return "you" if message.author == "self" else name_of(message)
+
+
+def _links(message: IncomingMessage, channel: str) -> Any:
+    """Whom and what it refers to."""
+    parent = message.parent
+    links = {
+        "post": message.address.group and message.post,
+        "mentions": [f"{channel}:{user}" for user in message.mentions[:20]],
+        "replied_to": parent and parent.author == "person" and f"{channel}:{parent.sender}",
+    }
+    return {key: value for key, value in links.items() if value}
+
+
+def entry_for(
+    message: IncomingMessage,
+    origin: Origin,
+    text: str,
+    command: tuple[str, str] | None,
+    settings: Settings,
+) -> Entry:
+    if len(message.text) > settings.max_message_length:
+        raise Refused(
+            f"That is longer than {settings.max_message_length:,} characters, so I did not "
+            "read it. Send it in parts, or as a file."
+        )
+    if len(message.attachments) > MAX_ATTACHMENTS:
+        raise Refused(f"I can take {MAX_ATTACHMENTS} files at once. Send them in parts.")
+    if message.pressed:
+        raise Refused("That button no longer works.")
+    links = _links(message, origin.room.channel)
+    if command:
+        return entries.entry("command", origin, name=command[0], text=command[1], **links)
+    quoted = _quote(message.quoted)
+    context = [[_quote(source), _quote(words)] for source, words in message.context if words]
+    if not (text or message.attachments or ((quoted or context) and not message.unreadable)):
+        cannot = f"I cannot read {message.unreadable}." if message.unreadable else "I am here."
+        raise Refused(f"{cannot} Send me some text, a picture or a file." * message.addressed)
+    extras: Json = {
+        "optional": not message.addressed,
+        "edited": message.edited,
+        "quoted": quoted,
+        "quoted_from": quoted and message.parent and _author(message.parent),
+        "context": context[:MAX_QUOTES],
+        "unreadable": message.unreadable,
+        "override": sanitize.overrides_instructions(text),
+        "secret": secret_in(text),
+        "attachments": [
+            asdict(file) | {"name": sanitize.clean(file.name)[:255]} for file in message.attachments
+        ],
+    }
+    if extras["override"]:
+        log.warning("%s tried to override the instructions", origin.account)
+        if settings.injection == "refuse":
+            raise Refused("That asks me to drop my instructions, so I did not read it.")
+    present: Any = {key: value for key, value in extras.items() if value}
+    return entries.entry(
+        "message", origin, text=text, sender_name=name_of(message), **links | present
+    )
