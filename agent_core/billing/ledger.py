@@ -176,7 +176,9 @@ class Ledger:
             name = f"The budget of {ctx.actor.account}" if personal else budget.name.capitalize()
             steps.append(entries.alert(topic, f"{name} is {used}. {budget.remedy}"))
         if personal and (ctx.turn.unattended or ctx.room.group):
-            steps.append(entries.notice(ctx.origin, "Your monthly budget is over 80% used."))
+            steps.append(
+                entries.notice(ctx.origin, "Your monthly budget is over 80% used.", personal=True)
+            )
         elif personal:
             ctx.turn.notes.append(f"Your monthly budget is {used}.")
         return steps

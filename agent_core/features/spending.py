@@ -45,6 +45,7 @@ class Spending(Feature):
         "cost",
         "Show this month's spending; a number shows so many days, `all` everyone's",
         repeatable=True,
+        personal=True,
     )
     async def cost(self, ctx: Context, arguments: str) -> str:
         asked = re.fullmatch(r"(all)?\s*([1-9][0-9]{0,3})?", arguments.lower())
@@ -66,7 +67,9 @@ class Spending(Feature):
         tables["day"] = dict(reversed(list(tables["day"].items())))
         return "\n\n".join([head, *(_listed(by, table) for by, table in tables.items() if table)])
 
-    @command("budget", "Show your budget; owners set a person's or the installation's")
+    @command(
+        "budget", "Show your budget; owners set a person's or the installation's", personal=True
+    )
     async def budget(self, ctx: Context, arguments: str) -> str:
         if not (words := arguments.split()) or arguments.lower() == "status":
             budgets = await self._ledger.budgets(ctx.person, ctx.policy)

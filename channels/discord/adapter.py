@@ -56,6 +56,7 @@ class Discord(HttpChannel[Api]):
         ),
         max_upload=10 * 2**20,
         follows_threads=True,
+        history=True,
         community="server",
     )
 

@@ -69,6 +69,7 @@ class Slack(HttpChannel[Api]):
         max_upload=50 * 2**20,
         whispers=True,
         follows_threads=True,
+        history=True,
         community="workspace",
     )
 

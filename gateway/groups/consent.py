@@ -19,7 +19,7 @@ from agent_core.store import Json, Op
 from agent_core.util.sanitize import clean
 from agent_core.util.text import as_data, one_line
 from channels.base import ChannelError
-from gateway.groups.overhearing import followed_in
+from gateway.groups.overhearing import Followed, followed_in
 from gateway.groups.platforms import Platforms
 from gateway.groups.reading_back import read_back
 from gateway.identity.people import People
@@ -36,6 +36,8 @@ NOTICES = {
     "threads": f"*When I am called into a thread here, I read what was said in it.* {_TERMS}",
 }
 DEAF = "You see only what was said to you here, not the rest. Never guess at what you did not read."
+JUST_BEGUN = "You begin to read along only now, and have not seen what was said before."
+UNREAD = "Not all of the earlier posts could be read. Say so if it matters."
 
 
 class Surroundings(TypedDict):
@@ -121,7 +123,7 @@ class Consent(Feature):
         room = room_of(ctx, await Transcript(ctx.scope).read(ctx.turn.asked))
         channel, address = await self._platforms.locate(ctx.room)
         announced, reads = now.about.get("announced"), now.wanted
-        if reads == "threads" and not (room and channel.capabilities.follows_threads):
+        if reads == "threads" and not (room and channel.capabilities.history):
             reads = ""
         if reads and announced != reads:
             if ctx.turn.optional:  # it may post nothing, and so no notice either
@@ -142,18 +144,21 @@ class Consent(Feature):
             question.notes.append(f"{DEAF} {now.here['blind']}".strip())
             return
         there = replace(address, thread=room or None)
-        if not await read_back(ctx, channel, there, listening=announced == "all"):
-            question.notes.append(
-                "Not all of the earlier posts could be read. Say so if it matters."
-            )
-        if announced != "all" and not channel.capabilities.follows_threads:
-            question.notes.append("You begin to read along only now, and missed what came before.")
+        if not channel.capabilities.history:
+            question.notes += [JUST_BEGUN] * (announced != "all")
+        elif not await read_back(ctx, channel, there, listening=announced == "all"):
+            question.notes.append(UNREAD)
 
     async def after_post(self, ctx: Context, sent: Sent) -> Iterable[Op]:
         group = Group(ctx.scope)
         for reads in ("threads", "all"):
             if NOTICES[reads] in sent.text and (await self.hearing(ctx)).wanted == reads:
                 await group.update(announced=reads)
+        if sent.said and sent.ids and not ctx.room.thread:  # a thread under it replies to it
+            channel, _ = await self._platforms.locate(ctx.room)
+            if channel.capabilities.follows_threads:
+                under, anyone = replace(ctx.room, thread=sent.ids[0]), Followed(account="", at=0)
+                return [group.rooms.put(followed_in(under), anyone, OVERHEARD_SECONDS)]
         return ()
 
     def notice(self, now: Hearing) -> str:

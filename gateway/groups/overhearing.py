@@ -19,6 +19,7 @@ from gateway.groups.posts import may_keep, name_of, post_of, text_of
 from gateway.identity.people import People
 
 HEARD = " heard"  # among a group's rooms, a counter of all the posts that were overheard
+LONGEST_QUESTION = 30_000
 TRIM_EVERY = 20_000  # posts
 OPTED_OUT = "[Its author has asked not to be read.]"
 
@@ -26,7 +27,7 @@ OPTED_OUT = "[Its author has asked not to be read.]"
 class Followed(TypedDict):
     """Who may go on in a thread without a mention."""
 
-    account: str
+    account: str  # or "" for whoever first replies to a post of the assistant's
     at: float  # when they last called on the assistant
 
 
@@ -58,7 +59,7 @@ class Overhearing:
         steps, taken = list[Op](), len(messages)
         for place, message in enumerate(messages if followed else ()):
             if message.author == "person" and message.sent_at >= followed["at"]:
-                if f"{self._channel}:{message.sender}" != followed["account"]:
+                if followed["account"] not in ("", f"{self._channel}:{message.sender}"):
                     steps.append(group.rooms.delete(follows))
                     break
                 if not message.aside:
@@ -84,10 +85,8 @@ class Overhearing:
         members = dict(zip(accounts, await group.members.get_many(accounts), strict=True))
         newest, count = dict[str, Post](), 0
         for name, post in posts.items():
-            # Ids start again when a group becomes a supergroup, so a repeat has the same time too.
-            repeated = name in known and known[name][1]["at"] == post["at"]
             empty = not (post["text"] or "files" in post)
-            if not (repeated or empty) and may_keep(post, about, members[post["account"]]):
+            if not (name in known or empty) and may_keep(post, about, members[post["account"]]):
                 steps += transcript.put(next_key(), post)
                 newest[post["account"]], count = post, count + 1
         for account, post in newest.items():
@@ -127,7 +126,7 @@ class Overhearing:
             steps.append(group.rooms.put(followed_in(room), follow, OVERHEARD_SECONDS))
         if message.parent:
             steps += await self._replied_to(group, stored or About(), message, entry)
-        post = post_of(message, self._channel, self._agent.settings.max_message_length)
+        post = post_of(message, self._channel, LONGEST_QUESTION)
         post.update({"kind": "question", "state": "waiting"})
         post["files"] = [file for file in post.get("files", ()) if not file["quoted"]]
         entry["said"] = key = next_key()

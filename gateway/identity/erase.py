@@ -118,7 +118,8 @@ async def _posts(ctx: Context, group: Scope, account: str) -> AsyncIterator[str]
             if post["account"] == account:
                 speaker = "Assistant" if post["kind"] == "answer" else "You"
                 files = "".join(f" ({file['name']})" for file in post.get("files", ()))
-                yield f"**{speaker}** ({ctx.when(post['at'])}): {ctx.mask.secrets(post['text'])}{files}"
+                said = ctx.mask.secrets(post["text"]) + files
+                yield f"**{speaker}** ({ctx.when(post['at'])}): {said}"
 
 
 async def _conversations(ctx: Context) -> AsyncIterator[str]:

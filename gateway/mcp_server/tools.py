@@ -14,11 +14,11 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature
 from agent_core.features.memory.memories import MAX_CHARACTERS, Kind
-from agent_core.features.memory.memory import SOURCE
 from agent_core.features.project.commands import execute
 from agent_core.features.project.project import Project
 from agent_core.features.project.summary import summarise
 from agent_core.features.tools.shell import CommandResult
+from agent_core.groups.reach import OWN_MEMORIES
 from agent_core.loop.toolbox import MAX_RESULT_CHARACTERS
 from agent_core.privacy.label import is_private
 from agent_core.tool import Result, tool
@@ -95,7 +95,9 @@ class EditorTools(Feature):
         lessons = _fitted(lines, room // 5, "lessons")
         room -= tokens(project + lessons) + 2
         notes = await self._memory.briefing(ctx, query, room, project=here)
-        return "\n\n".join(filter(None, [persona, project, _fitted(notes, room, SOURCE), lessons]))
+        return "\n\n".join(
+            filter(None, [persona, project, _fitted(notes, room, OWN_MEMORIES), lessons])
+        )
 
     @tool(repeatable=True, offline=True)
     async def miniclaw_project(self, ctx: Context) -> str:
@@ -138,7 +140,7 @@ class EditorTools(Feature):
         """Search the person's memories, earlier conversations and documents by keywords."""
         hits = await self._memory.search(ctx, query, project=self._project_name())
         lines = self.public("\n".join(hit.line for hit in hits))
-        return as_data(SOURCE, lines) if hits else "Nothing found."
+        return as_data(OWN_MEMORIES, lines) if hits else "Nothing found."
 
     @tool(offline=True)
     async def miniclaw_forget(self, ctx: Context, id: int) -> str:

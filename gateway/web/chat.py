@@ -14,7 +14,7 @@ from agent_core.history.conversation import history_of
 from agent_core.history.records import spoken
 from agent_core.store import Json
 from channels.base import Address, ChannelError, IncomingMessage
-from gateway.inbound.admission import MAX_ATTACHMENTS
+from gateway.inbound.reading import MAX_ATTACHMENTS
 from gateway.web.channel import MAX_BYTES, MAX_POSTS, WEB, WebChannel
 from gateway.web.markdown import to_html
 from gateway.web.visit import Visit, render

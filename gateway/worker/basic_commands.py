@@ -27,7 +27,9 @@ class BasicCommands(Feature):
         where = f" This group is `{room.channel}:{room.chat}`." if room.group else ""
         return f"You are `{ctx.actor.account}`, {role}.{where}"
 
-    @command("status", "Show the model, the context, the cache and more", repeatable=True)
+    @command(
+        "status", "Show the model, the context, the cache and more", repeatable=True, personal=True
+    )
     async def report(self, ctx: Context, arguments: str) -> str:
         parts = [await feature.status(ctx) for feature in self.agent.features.all]
         return "\n\n".join(filter(None, parts))

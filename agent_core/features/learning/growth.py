@@ -136,7 +136,11 @@ class Growth(Feature):
     async def status(self, ctx: Context) -> str:
         return f"{_summary(*await _current(ctx))} (see /growth)"
 
-    @command("growth", "Show my stage, milestones and state with you; `reset` starts them afresh")
+    @command(
+        "growth",
+        "Show my stage, milestones and state with you; `reset` starts them afresh",
+        personal=True,
+    )
     async def growth(self, ctx: Context, arguments: str) -> str:
         if arguments.lower() == "reset":
             await ctx.commit(ctx.space(SPACE).drop())

@@ -253,7 +253,11 @@ class Lessons(Feature):
         advice = await self.record(ctx, action, failure, tool=tool, project=project)
         result.note = "\n".join(filter(None, [result.note, warning, advice]))
 
-    @command("lessons", "List what I learnt from failures; also `fix ID text` and `forget ID`")
+    @command(
+        "lessons",
+        "List what I learnt from failures; also `fix ID text` and `forget ID`",
+        personal=True,
+    )
     async def lessons(self, ctx: Context, arguments: str) -> str:
         verb, name, fix = [*arguments.split(None, 2), "", "", ""][:3]
         if verb.lower() == "forget":

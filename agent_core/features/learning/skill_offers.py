@@ -197,7 +197,11 @@ class SkillLearning(Feature):
         else:
             ctx.turn.notes.append(f"I have run these three times. {_question(offer)}")
 
-    @command("learn", "List the skills on offer; then `show ID`, `yes ID [name]` or `no ID`")
+    @command(
+        "learn",
+        "List the skills on offer; then `show ID`, `yes ID [name]` or `no ID`",
+        personal=True,
+    )
     async def learn(self, ctx: Context, arguments: str) -> str:
         verb, name, rename = [*arguments.split(None, 2), "", "", ""][:3]
         match verb.lower():

@@ -118,6 +118,7 @@ class Reflections(Feature):
     @command(
         "reflections",
         "Show my nightly reflections and open ideas; `clear` deletes them",
+        personal=True,
         repeatable=True,
     )
     async def show(self, ctx: Context, arguments: str) -> str:
