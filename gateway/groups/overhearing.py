@@ -15,7 +15,7 @@ from agent_core.store import Conflict, Op
 from agent_core.turn.origin import Origin, Room
 from agent_core.turn.scope import DIRECT
 from channels.base import Channel, IncomingMessage
-from gateway.groups.posts import may_keep, name_of, post_of, text_of
+from gateway.groups.posts import is_empty, may_keep, name_of, post_of, text_of
 from gateway.identity.people import People
 
 HEARD = " heard"  # among a group's rooms, a counter of all the posts that were overheard
@@ -85,8 +85,9 @@ class Overhearing:
         members = dict(zip(accounts, await group.members.get_many(accounts), strict=True))
         newest, count = dict[str, Post](), 0
         for name, post in posts.items():
-            empty = not (post["text"] or "files" in post)
-            if not (name in known or empty) and may_keep(post, about, members[post["account"]]):
+            if not (name in known or is_empty(post)) and may_keep(
+                post, about, members[post["account"]]
+            ):
                 steps += transcript.put(next_key(), post)
                 newest[post["account"]], count = post, count + 1
         for account, post in newest.items():

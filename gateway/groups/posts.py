@@ -51,6 +51,10 @@ def post_of(message: IncomingMessage, channel: str, length: int = LONGEST_OVERHE
     return post
 
 
+def is_empty(post: Post) -> bool:
+    return not (post["text"] or "files" in post)
+
+
 def may_keep(post: Post, about: About, author: Member | None, erased: float | None = None) -> bool:
     """Whether words that were not said to the assistant may be stored."""
     author = author or Member()

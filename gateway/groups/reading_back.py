@@ -5,14 +5,14 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from agent_core.context import Context
 from agent_core.groups.group import ABOUT, OVERHEARD_SECONDS, Group
-from agent_core.groups.transcript import Transcript, key_at, moment_of, overheard
+from agent_core.groups.transcript import Row, Transcript, key_at, moment_of, overheard
 from agent_core.store import Conflict, Op
 from channels.base import Address, Channel, ChannelError, IncomingMessage
-from gateway.groups.posts import ERASED_AT, may_keep, post_of
+from gateway.groups.posts import ERASED_AT, is_empty, may_keep, post_of, text_of
 
 log = logging.getLogger(__name__)
 
@@ -38,77 +38,82 @@ async def read_back(ctx: Context, channel: Channel, address: Address, listening:
     if last and listening and last["heard_since"] and last["at"] > (connected or 0):
         return bool(last["whole"])
     began, count, whole = time.time(), 0, True
+    reading = _Reading(ctx, channel.name, address.thread or "")
     try:
         async with asyncio.timeout(MAX_SECONDS):
-            end = began - SKEW
             async for page in channel.history(address):
-                if not page:
-                    continue
-                news = await _take(ctx, channel.name, address, page, end)
-                end, count = page[0].sent_at, count + len(page)
-                if not news or (not address.thread and end < began - OVERHEARD_SECONDS):
+                if page and not await reading.take(page):
                     whole = last["whole"] if last else True
                     break
-                if count >= MAX_POSTS:
+                if (count := count + len(page)) >= MAX_POSTS:
                     whole = False
                     break
     except (ChannelError, TimeoutError) as error:
         log.warning("A group's history on %s could not be read: %s", channel.name, error)
         return False
-    await ctx.commit(
-        group.rooms.put(name, Read(at=began, heard_since=listening, whole=whole), 86400)
-    )
+    read = Read(at=began, heard_since=listening, whole=whole)
+    await ctx.commit(group.rooms.put(name, read, 86400))
     return whole
 
 
-async def _take(
-    ctx: Context, channel: str, address: Address, page: Sequence[IncomingMessage], end: float
-) -> bool:
-    """Store a page that reaches up to the time `end`. False if we had all of it already."""
-    while True:
-        with suppress(Conflict):
-            steps, news = await _plan(ctx, channel, address, page, end)
-            await ctx.commit(*steps)
-            return news
+class _Reading:
+    """Takes a history's pages, from the newest to the oldest."""
 
+    def __init__(self, ctx: Context, channel: str, room: str) -> None:
+        self._ctx, self._channel, self._room = ctx, channel, room
+        self._group, self._transcript = Group(ctx.scope), Transcript(ctx.scope)
+        self._before = min((*map(moment_of, ctx.turn.asked), time.time()))  # where the next sorts
+        self._end = time.time() - SKEW  # up to when the next page reaches
+        self._oldest = 0 if room else time.time() - OVERHEARD_SECONDS
 
-async def _plan(
-    ctx: Context, channel: str, address: Address, page: Sequence[IncomingMessage], end: float
-) -> tuple[list[Op], bool]:
-    group, transcript, room = Group(ctx.scope), Transcript(ctx.scope), address.thread or ""
-    about, known = await group.about(), await transcript.find([m.post for m in page])
-    accounts = [*{f"{channel}:{message.sender}" for message in page}]
-    members = dict(zip(accounts, await group.members.get_many(accounts), strict=True))
-    erased = dict(
-        zip(accounts, await ctx.scope.store.space(ERASED_AT).get_many(accounts), strict=True)
-    )
-    steps, authors = [group.about_space.expect(ABOUT, about)], dict[str, Any]()
-    latest = min((*ctx.turn.asked, key_at(time.time())))
-    for message in page:
-        post = post_of(message, channel)
-        if message.post in known:
-            key, old = known[message.post]
-            if overheard(old) and old["text"] != post["text"]:
-                edited = old | {"text": post["text"], "edited": True}
-                steps += [transcript.posts.expect(key, old), *transcript.put(key, edited)]
-        # What was said to us or by us and is not stored was a command, or was erased, or private.
-        elif not message.addressed and (message.author != "self" or message.post == room):
-            recent = room or post["at"] > time.time() - OVERHEARD_SECONDS
-            said = post["text"] or "files" in post
-            if (
-                recent
-                and said
-                and may_keep(post, about, members[post["account"]], erased[post["account"]])
-            ):
-                key = key_at(min(post["at"], moment_of(latest) - 0.001), message.post)
-                steps += [transcript.ids.expect(message.post, None), *transcript.put(key, post)]
-                authors[post["account"]] = post["kind"] == "heard" and post["name"]
-    for account, name in authors.items():
-        if name is not False:
+    async def take(self, page: Sequence[IncomingMessage]) -> bool:
+        """Whether an older page may be of use."""
+        keys = {}
+        for message in reversed(page):  # posts of the same millisecond must keep their order
+            self._before = min(message.sent_at, self._before - 1e-5)
+            keys[message.post] = key_at(self._before, message.post)
+        while True:
+            known = await self._transcript.find([*keys])
+            added = await self._additions([m for m in page if m.post not in known], keys)
+            with suppress(Conflict):
+                await self._ctx.commit(*added, *await self._corrections(page, known))
+                break
+        self._end = page[0].sent_at
+        return bool(added or not known) and self._end > self._oldest
+
+    async def _additions(self, new: list[IncomingMessage], keys: dict[str, str]) -> list[Op]:
+        """What was said to us or by us and is not stored was a command, or has been erased."""
+        group, transcript = self._group, self._transcript
+        theirs = [m for m in new if not (m.addressed or m.author == "self") or m.post == self._room]
+        accounts = [*{f"{self._channel}:{message.sender}" for message in theirs}]
+        members = dict(zip(accounts, await group.members.get_many(accounts), strict=True))
+        erasures = await group.scope.store.space(ERASED_AT).get_many(accounts)
+        erased, about = dict(zip(accounts, erasures, strict=True)), await group.about()
+        steps, names = list[Op](), dict[str, str]()
+        for message in theirs:
+            post = post_of(message, self._channel)
+            author, wanted = post["account"], post["at"] > self._oldest and not is_empty(post)
+            if wanted and may_keep(post, about, members[author], erased[author]):
+                steps.append(transcript.ids.expect(message.post, None))
+                steps += transcript.put(keys[message.post], post)
+                names |= {author: post["name"]} if post["kind"] == "heard" else {}
+        for account, name in names.items():
             steps += group.enrol(account, members[account], name=name)
-    there, first = {message.post for message in page}, page[0].sent_at
-    for key, post in await transcript.newest(room, 2 * len(page), key_at(first), key_at(end)):
-        theirs = post["kind"] not in ("answer", "told") and post["ids"]
-        if theirs and first < post["at"] < end and there.isdisjoint(post["ids"]):
-            steps += transcript.delete(key, post)  # it was deleted while we were away
-    return steps, bool(authors) or not known
+        return steps and [group.about_space.expect(ABOUT, about), *steps]
+
+    async def _corrections(
+        self, page: Sequence[IncomingMessage], known: dict[str, Row]
+    ) -> list[Op]:
+        """For what was edited or deleted while we were away."""
+        transcript, steps = self._transcript, list[Op]()
+        for message in page:
+            key, old = known.get(message.post, ("", None))
+            if old and overheard(old) and old["text"] != text_of(message):
+                edited = old | {"text": text_of(message), "edited": True}
+                steps += [transcript.posts.expect(key, old), *transcript.put(key, edited)]
+        there, start, end = {message.post for message in page}, page[0].sent_at, self._end
+        for key, post in await transcript.newest(self._room, 500, key_at(start), key_at(end)):
+            theirs = post["kind"] not in ("answer", "told") and post["ids"]
+            if theirs and start < post["at"] < end and there.isdisjoint(post["ids"]):
+                steps += transcript.delete(key, post)
+        return steps
