@@ -67,9 +67,11 @@ def fenced(text: str, language: str = "") -> str:
 
 def escaped(text: str) -> str:
     """Escaped, so that Markdown shows it as it is."""
-    return re.sub(
-        r"[\\`*\[\]<~|]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w{1,32};)|(?m:^[#>])", r"\\\g<0>", text
-    )
+    marks = r"[\\`*\[\]<~|]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w{1,32};)|(?m:^[#>])|(?<=\S)\$(?!\d)"
+    text = re.sub(marks, r"\\\g<0>", text)
+    # Where the escapes now look like a Windows path or a formula, a character reference stands in.
+    alike = r"(?<![^\s`(\"'])\\\\(?=[^\W_])|(?<=\b[A-Z]):(?=\\[^\\])|\\\[(?=\s++[^\s\\])"
+    return re.sub(alike, lambda match: f"&#{ord(match[0][-1])};", text)
 
 
 def json_in(text: str, *keys: str) -> dict[str, Any]:

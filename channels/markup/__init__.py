@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from channels.base import Part
+from channels.markup.formulas import formulas, may_have_formulas
 from channels.markup.splitter import Span, cluster_start, split
 
 _FENCE = re.compile(r"\n( {0,12}+(`{3,20}+|~{3,20}+)([^`\n]*+))(?!`)")
@@ -64,6 +65,11 @@ def tail(markdown: str, length: int) -> str:
         or markdown.find(" ", cut - 1, reach) + 1
         or cluster_start(markdown, 0, cut)
     )
+    if may_have_formulas(markdown):  # half a formula would be read as Markdown
+        cut_through = (
+            f.start for f in formulas(markdown) if start - length < f.start < start < f.end
+        )
+        start = next(cut_through, start)
     blocks = list(_fenced(markdown[:start]))
     reopened = blocks[-1].detail.lstrip() + "\n" if blocks and blocks[-1].end > start else ""
     return f"…\n\n{reopened}{markdown[start:]}"

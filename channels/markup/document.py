@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile, zip_longest
 from typing import Any
 
-from channels.markup.reading import Event, events, reveal
+from channels.markup.disguise import reveal
+from channels.markup.reading import Event, counted, events, item_number
 from channels.markup.splitter import VISIBLE, Span, Style
 
 MAX_TABLE_WIDTH = 64  # columns; a wider grid wraps into nonsense, so its rows become records
@@ -14,7 +15,6 @@ MAX_ADDRESS = 600  # characters; a longer one is written out, so that a link alw
 _STYLES: dict[str, Style] = {"Strong": "bold", "Emphasis": "italic", "Strikethrough": "strike"}
 _LINKABLE = re.compile(r"(?i)https?://[\w-]+(\.[\w-]+)+(:\d+)?([/?#][^\s<>\"|\\`]*)?")
 _LANGUAGE = re.compile(r"[\w+#.-]{0,30}", re.ASCII)
-_NUMBER = re.compile(rb"[\s>]*(\d+)")
 _CELL_BREAK = re.compile(r"(?i)(?<=\S) ?<br ?/?> ?(?=\S)")
 
 
@@ -87,6 +87,10 @@ class _Page:
                 else:
                     self.write(" " if "link" in self.styles else "\n" + self.indent())
                 continue
+            if "Text" in event:
+                text = reveal(event["Text"])
+                self.write(_CELL_BREAK.sub("; ", text) if self.in_cell and "<" in text else text)
+                continue
             ((kind, value),) = event.items()
             if kind == "Start" or kind == "End":
                 tag, detail = (value, {}) if isinstance(value, str) else next(iter(value.items()))
@@ -106,7 +110,7 @@ class _Page:
                 self.write("☑ " if value else "☐ ")
                 self.begun = True
             else:
-                self.write(_CELL_BREAK.sub("; ", reveal(value)) if self.in_cell else reveal(value))
+                self.write(reveal(value))
 
     def indent(self) -> str:
         return "   " * min(len(self.lists), 6)
@@ -153,10 +157,8 @@ class _Page:
     def item(self, at: int) -> None:
         written, shown = self.lists.pop()
         bullet = "◦" if self.lists else "•"
-        if written >= 0 and (digits := _NUMBER.match(self.source, at)):
-            # "1. 1. 1." counts up, but years and countdowns keep their numbers.
-            number = int(digits[1])
-            written, shown = number, shown + 1 if number == written <= 1 else number
+        if written >= 0 and (number := item_number(self.source, at)) is not None:
+            written, shown = counted(number, (written, shown))
             bullet = f"{shown}."
         self.write(f"{self.indent()}{bullet} ")
         self.lists.append((written, shown))
@@ -197,16 +199,11 @@ class _Page:
 
     def table(self, stream: Iterator[Event]) -> None:
         rows: list[list[list[Event]]] = []
-        row_end = cell_end = 0
-        for event, where in _until("Table", stream):
+        for event, _ in _until("Table", stream):
             if event == {"Start": "TableCell"}:
                 rows[-1].append(list(_until("TableCell", stream)))
-                cell_end = where["end"]
             elif "Start" in event:
                 rows.append([])
-                row_end = where["end"]
-            elif extra := self.source[cell_end:row_end].decode().strip("| \t\r\n"):
-                rows[-1][-1].append(({"Text": f" | {extra}"}, where))  # the parser drops these
         words = [[self.words(cell) for cell in row] for row in rows]
         if grid := _grid(words):
             return self.pre(grid)

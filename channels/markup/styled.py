@@ -40,7 +40,7 @@ class StyledDialect(ABC):
 
         stop = start + len(text[start:end].rstrip())
         words = spelled_out(text, start, end, spans).rstrip()
-        part = Part(stretch(start, stop, ""), self.plain(words))
+        part = Part(self.finished(stretch(start, stop, "")), self.plain(words))
         return part, self.load(part)
 
     @abstractmethod
@@ -50,6 +50,10 @@ class StyledDialect(ABC):
     @abstractmethod
     def styled(self, span: Span, inner: str, beside: str) -> str:
         """Put a style around rendered text. `beside` has the characters on either side."""
+
+    def finished(self, post: str) -> str:
+        """For what can be told only from whole lines."""
+        return post
 
     def plain(self, words: str) -> str:
         """Text without markup, made safe to post."""

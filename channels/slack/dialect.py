@@ -12,10 +12,16 @@ class SlackMrkdwn(StyledDialect):
     max_length = 4000
     # Slack has no escape. A soft hyphen keeps a mark from starting a word, and so from counting.
     _OPENING = re.compile(rf"(?=[h*_~`])(?:({ADDRESS})|(?<!\w)([*_~`])(?<!\2\2\2)\2*+(?=\S))")
+    _CLOSING = re.compile(r"[*_~`](?<=\S.)(?![^\W_])")
+    _GUARDED = re.compile("\u00ad([*_~`])\\1*+")
 
     def literal(self, text: str, inside: str) -> str:
         text = self.plain(text)
-        if inside in ("pre", "code", "link") or all(text.count(mark) < 2 for mark in "*_~`"):
+        if inside in ("pre", "code", "link"):
+            return text
+        if "&gt;" in text:  # at the start of a line, it would begin a quote
+            text = re.sub("(?m)^&gt;", "\u00ad&gt;", text)
+        if not ("*" in text or "_" in text or "~" in text or "`" in text):
             return text
         return self._OPENING.sub(lambda match: match[1] or "\u00ad" + match[0], text)
 
@@ -34,6 +40,14 @@ class SlackMrkdwn(StyledDialect):
         # A mark counts only at the edge of a word.
         edge = BREAK if beside.strip(" \n.,:;!?()") else ""
         return each_line(inner, edge + mark, mark + edge)
+
+    def finished(self, post: str) -> str:
+        """A soft hyphen spoils a path that is copied, so it stays only where a mark could close."""
+        return "\n".join(map(self._needed, post.split("\n"))) if "\u00ad" in post else post
+
+    def _needed(self, line: str) -> str:
+        last = {mark[0]: mark.start() for mark in self._CLOSING.finditer(line)}
+        return self._GUARDED.sub(lambda run: run[0][last.get(run[1], 0) < run.end() :], line)
 
     def plain(self, words: str) -> str:
         return no_fence(escape(words, quote=False))

@@ -1,16 +1,21 @@
 """Markdown as lines for a terminal. Rich's own rules drop some words, so a few are changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import CodeBlock, Markdown, MarkdownElement, TableElement
 from rich.segment import Segment
 from rich.syntax import Syntax
 from rich.table import Table
 
+from channels.markup.disguise import reveal
+from channels.markup.reading import counted, prepared
+
 _PARSER = MarkdownIt("js-default").disable(["image", "reference"])  # HTML is text in this preset
+_PARSER.normalizeLink = lambda url: url  # type: ignore[method-assign]  # it is only shown
 DEEPEST = 12  # levels of lists and quotes; past that, no width is left for the words
 
 
@@ -44,10 +49,29 @@ class Answer(Markdown):
 
     def __init__(self, markdown: str) -> None:
         super().__init__("", hyperlinks=False)  # so that a link shows where it leads
-        self.parsed = _PARSER.parse(markdown)
+        self.parsed = list(_own_numbers(_PARSER.parse(prepared(markdown))))
         for block in self.parsed:
-            for token in block.children or ():
+            for token in block.children or [block]:
                 token.type = "hardbreak" if token.type == "softbreak" else token.type
+                token.content = reveal(token.content)
+                if address := token.attrs.get("href"):
+                    token.attrs["href"] = reveal(str(address))
+
+
+def _own_numbers(tokens: list[Token]) -> Iterator[Token]:
+    """Rich counts on from a list's first number, so a new list begins wherever they jump."""
+    last: dict[int, tuple[int, int]] = {}  # by level
+    for token in tokens:
+        if token.type == "ordered_list_open":
+            first = int(token.attrs.get("start", 1))
+            last[token.level + 1] = first, first - 1
+        elif token.type == "list_item_open" and token.info:
+            expected = last[token.level][1] + 1
+            _, shown = last[token.level] = counted(int(token.info), last[token.level])
+            if shown != expected:
+                yield Token("ordered_list_close", "ol", -1)
+                yield Token("ordered_list_open", "ol", 1, {"start": shown})
+        yield token
 
 
 def lines(markdown: str, width: int, clean: Callable[[str], str]) -> list[str]:

@@ -6,7 +6,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from channels.markup.reading import events, reveal
+from channels.markup.disguise import reveal
+from channels.markup.reading import counted, events, item_number
 
 TAGS = {
     "Paragraph": "p",
@@ -40,21 +41,39 @@ def _element(name: str, detail: Any) -> tuple[str, str]:
     return TAGS.get(name, "span"), ""
 
 
+def _aside(link: dict[str, str], tag: str) -> str:
+    """A link's title, and an address that cannot be followed, are written out."""
+    parts = (link["dest_url"] * (tag != "a"), link["title"])
+    return "".join(f" ({escape(reveal(part))})" for part in parts if part)
+
+
 def to_html(markdown: str) -> Markup:
-    html, opened = [], list[str]()
-    for event, _ in events(markdown)[0]:
+    found, source = events(markdown)
+    html, opened = [], list[tuple[str, str]]()  # each open tag, and the words that follow it
+    numbers: dict[int, tuple[int, int]] = {}  # by depth, the last item's as written and as shown
+    for event, where in found:
         if isinstance(event, str):
             html.append(MARKS.get(event, ""))
             continue
+        if "Text" in event:
+            html.append(escape(reveal(event["Text"]), quote=False))
+            continue
         ((kind, value),) = event.items()
         if kind == "Start":
-            name, detail = (value, None) if isinstance(value, str) else next(iter(value.items()))
+            detail: Any
+            name, detail = (value, {}) if isinstance(value, str) else next(iter(value.items()))
             tag, attributes = _element(name, detail)
-            opened.append(tag)
+            if tag == "ol":
+                numbers[len(opened) + 1] = detail, detail - 1
+            elif tag == "li" and opened[-1][0] == "ol":
+                number = item_number(source, where["start"]) or 0
+                numbers[len(opened)] = counted(number, numbers[len(opened)])
+                attributes = f' value="{numbers[len(opened)][1]}"'
+            opened.append((tag, _aside(detail, tag) if name in ("Link", "Image") else ""))
             html.append(f"<{tag}{attributes}>" if len(opened) <= MAX_DEPTH else "")
         elif kind == "End":
-            tag = opened.pop()
-            html.append(f"</{tag}>" if len(opened) < MAX_DEPTH else "")
+            tag, aside = opened.pop()
+            html += f"</{tag}>" if len(opened) < MAX_DEPTH else "", aside
         elif kind == "TaskListMarker":
             html.append("☑ " if value else "☐ ")
         else:

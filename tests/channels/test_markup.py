@@ -99,7 +99,7 @@ def test_each_platform_gets_its_own_markup(markdown, telegram, discord, slack):
         ('[a](docs/b.md "c")', "a (docs/b.md) (c)"),
         ("![](https://a.com/b.png)", "https://a.com/b.png"),
         ("> a\n> ```\n> b\n> ```\n> c", "a\n\nb\n\nc"),
-        ("|a|b|\n|-|-|\n|中文|`c|d`|e|", "a    | b\n-----+--------\n中文 | c|d | e"),
+        ("|a|b|\n|-|-|\n|中文|`c|d`|e|", "a    | b\n-----+------\n中文 | c|d|e"),
         (f"|a|b|\n|-|-|\n|c|{'d' * 70}<br>e|", f"a: c\nb: {'d' * 70}; e"),
         ("    a\n    \rb", "a\n\nb"),
         ("#", None),

@@ -83,7 +83,7 @@ class Tags(HTMLParser):
     def handle_starttag(self, tag, attributes):
         assert tag in self.allowed
         for name, value in attributes:
-            assert name in ("href", "target", "rel", "start")
+            assert name in ("href", "target", "rel", "start", "value")
             assert name != "href" or value.lower().startswith(("http://", "https://", "mailto:"))
 
 
@@ -100,4 +100,4 @@ def test_markdown_brings_no_script_image_or_odd_link(pieces):
 def test_markdown_keeps_its_styles_and_its_words():
     html = to_html(f"**b** [l](https://a.b/?c&d) [j](JavaScript:x) `<i>` {MARKUP}")
     assert '<strong>b</strong> <a href="https://a.b/?c&amp;d"' in html
-    assert "<span>j</span> <code>&lt;i&gt;</code> &lt;img src=x" in html
+    assert "<span>j</span> (JavaScript:x) <code>&lt;i&gt;</code> &lt;img src=x" in html
