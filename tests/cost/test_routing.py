@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from agent_core.catalog import HAIKU, OPUS, SONNET
 from agent_core.features.routing import difficulty
 from tests.cost.helpers import HARD, ORDINARY, let_pass, reply
+from tests.simulators.anthropic_api import Reply
 from tests.simulators.anthropic_rules import MODELS
 from tests.simulators.chat import File
 from tests.simulators.world import OWNER
@@ -57,6 +58,30 @@ def test_messages_are_judged_by_what_they_ask(level):
 def test_nothing_in_front_of_a_hard_question_makes_it_easy(text, level, recent):
     assert difficulty.judge(f"{text} {HARD}")[0] == difficulty.HARD
     assert difficulty.refers_back(text, level, recent=recent) in (True, False)
+
+
+CRASH = 'Traceback (most recent call last):\n  File "app.py", line 3\nKeyError: 7'
+
+
+@pytest.mark.parametrize(
+    ("quoted", "words", "model"),
+    [
+        (CRASH, "can you help with this?", SONNET),
+        (CRASH, "hi! can you help?", SONNET),
+        (CRASH, "?", SONNET),
+        (HARD, "can you help with this?", OPUS),
+        (HARD, "thanks, perfect!", HAIKU),
+        (HARD, "Write a Python function which parses dates", SONNET),
+        ("good morning!", "what's your name?", HAIKU),
+    ],
+)
+async def test_quoted_text_is_judged_with_the_question_about_it(world, app, quoted, words, model):
+    await app()
+    world.model.script = lambda call: Reply(text="FINIS")
+    earlier = await world.platform.say(3, quoted, group=1)
+    said = await world.platform.say(2, words, group=1, mention=True, thread=earlier)
+    await world.told(said, "FINIS")
+    assert world.model.calls[-1].model == model
 
 
 async def test_a_follow_up_stays_with_its_task_even_after_a_thank_you(world, app):

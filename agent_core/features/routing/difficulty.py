@@ -1,6 +1,7 @@
 """Rates how hard a message is from its words. An unclear one is never rated as small talk."""
 
 import re
+from collections.abc import Iterable
 
 from agent_core.features.routing import vocabulary
 from agent_core.util.words import words
@@ -34,6 +35,34 @@ def judge(text: str) -> tuple[int, str]:
     if points >= 3:
         return HARD, "it looked like hard work"
     return ORDINARY, "it looked like ordinary work"
+
+
+def judge_with_quotes(text: str, notes: Iterable[str]) -> tuple[int, str]:
+    """As `judge`, for a message whose notes may hold quoted or forwarded text inside `<data>`."""
+    level, reason = judge(text)
+    quotes = [
+        note.partition("\n")[2].removesuffix("</data>")
+        for note in notes
+        if note.startswith("<data ")
+    ]
+    if not quotes or _is_pleasantry(text):
+        return level, reason
+    quoted = max(judge(quote)[0] for quote in quotes)
+    # A question that stands by itself is not made hard by the talk around it.
+    if words(text[:400]) and not refers_back(text, level, recent=False):
+        quoted = min(quoted, ORDINARY)
+    return (
+        (quoted, "the text that it quoted looked like work") if quoted > level else (level, reason)
+    )
+
+
+def _is_pleasantry(text: str) -> bool:
+    """Whether it only greets, thanks or praises, and so asks nothing about what it quotes."""
+    rest, greetings = vocabulary.COURTESY.subn(" ", _plain(text[:400]))
+    found = words(rest)
+    if not found:
+        return bool(greetings)
+    return vocabulary.PRAISE.issuperset(found) and "?" not in rest
 
 
 def is_assent(text: str) -> bool:

@@ -13,7 +13,7 @@ from agent_core.features.routing.difficulty import (
     ORDINARY,
     SMALL_TALK,
     is_assent,
-    judge,
+    judge_with_quotes,
     refers_back,
 )
 from agent_core.history.conversation import Conversation
@@ -86,7 +86,9 @@ class Router(Feature):
             make_private(ctx)
 
     def _route(self, ctx: Context, state: State, question: Question) -> tuple[str, str]:
-        level, reason = judge(question.text)
+        # A job's notes are its own earlier reports, which say nothing about today's task.
+        quotes = () if ctx.turn.unattended else question.notes
+        level, reason = judge_with_quotes(question.text, quotes)
         if level == SMALL_TALK and (question.attachments or question.blocks):
             level, reason = ORDINARY, "it came with a file"
         last = state.model if state.model != LOCAL else ""
