@@ -1,7 +1,10 @@
-"""The least that makes a file of each office format."""
+"""The least that makes a file of each format."""
 
 import io
 import zipfile
+
+from pypdf import PdfWriter
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 OOXML = "http://schemas.openxmlformats.org"
 LINKS = f"{OOXML}/officeDocument/2006/relationships"
@@ -108,3 +111,18 @@ def open_document(kind, body, styles="", manifest=""):
             "META-INF/manifest.xml": f"<manifest:manifest {names}>{manifest}</manifest:manifest>",
         }
     )
+
+
+def pdf(pages, password=""):
+    writer = PdfWriter()
+    font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica"}
+    font = DictionaryObject({NameObject(k): NameObject(v) for k, v in font.items()})
+    for _ in range(pages):
+        page, text = writer.add_blank_page(600, 200), DecodedStreamObject()
+        text.set_data(b"BT /F 9 Tf (" + b"gooseberry " * 20 + b") Tj ET")
+        page.replace_contents(text)
+        page["/Resources"][NameObject("/Font")] = DictionaryObject({NameObject("/F"): font})
+    if password:
+        writer.encrypt(password)
+    writer.write(data := io.BytesIO())
+    return data.getvalue()

@@ -7,33 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from pypdf import PdfWriter
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from agent_core.feature import Question
 from agent_core.features.tools.attachments import Attachments, safe_name
 from tests.in_process import feature
 from tests.simulators.chat import File
-from tests.tools.samples import word, zipped
+from tests.tools.samples import pdf, word, zipped
 
 
 def picture(size, kind, **options):
     Image.new("RGB", size, "red").save(data := io.BytesIO(), kind, **options)
-    return data.getvalue()
-
-
-def pdf(pages, password=""):
-    writer = PdfWriter()
-    font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica"}
-    font = DictionaryObject({NameObject(k): NameObject(v) for k, v in font.items()})
-    for _ in range(pages):
-        page, text = writer.add_blank_page(600, 200), DecodedStreamObject()
-        text.set_data(b"BT /F 9 Tf (" + b"gooseberry " * 20 + b") Tj ET")
-        page.replace_contents(text)
-        page["/Resources"][NameObject("/Font")] = DictionaryObject({NameObject("/F"): font})
-    if password:
-        writer.encrypt(password)
-    writer.write(data := io.BytesIO())
     return data.getvalue()
 
 

@@ -74,6 +74,11 @@ async def test_every_sheet_is_read_with_its_true_values(files):
     )
 
 
+async def test_a_gap_before_a_stray_cell_is_counted(files):
+    text = (await files(workbook(A=[[0], *[[]] * 5000, ["stray"]]))).text
+    assert text.endswith("\n0\n[5,000 empty rows]\nstray")
+
+
 async def test_a_sheet_behind_a_long_one_can_be_found(files):
     data = workbook(Long=[["a row of words"]] * 5000, Last=[["needle"]])
     offset = int(re.search(r'"Last" is at offset +(\d+)', (await files(data)).text)[1])

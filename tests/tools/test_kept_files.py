@@ -12,7 +12,7 @@ from pypdf import PdfWriter
 
 from tests.memory.helpers import code_from, everything, idle, send
 from tests.simulators.chat import File
-from tests.tools.test_attachments import pdf
+from tests.tools.samples import pdf
 
 
 def noise(side):

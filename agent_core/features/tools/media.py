@@ -75,7 +75,7 @@ def convert(data: bytes) -> Converted | None:
     text, encoding = found
     # In a short text, "£3" of one code page is as likely as "Ł3" of another. The model can tell.
     guess = f"Its encoding seems to be {encoding}. Say so if a letter looks wrong."
-    return Converted(text, [], "" if encoding.startswith("utf") else guess)
+    return Converted(text.replace("\0", ""), [], "" if encoding.startswith("utf") else guess)
 
 
 def _block(kind: str, media_type: str, data: bytes, **facts: int) -> Block:

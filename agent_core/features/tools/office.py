@@ -3,8 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, islice
 from zipfile import ZipFile
 
 from agent_core.errors import Problem
@@ -82,19 +82,27 @@ def _workbook(data: bytes, most: int) -> str:
         out.write(f'[Sheet "{about.name}"{hidden}: {sheet.height:,} rows{start}]\n')
         # Some room is kept for each later sheet.
         room = most - (len(sheets) - number - 1) * (most // (4 * len(sheets)))
-        writer = csv.writer(out, lineterminator="\n")
-        rows: Sequence[Sequence[object]] = sheet.to_python(preserve_errors=True)
-        for done, row in enumerate(rows):
-            if out.tell() > room:
-                out.write(f"[Its last {sheet.height - done:,} rows are left out.]\n")
-                break
-            cells = [_cell(value) for value in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            writer.writerow(cells)
+        first = sheet.start[0] if sheet.start else 0
+        _write_rows(islice(sheet.iter_rows(preserve_errors=True), first, None), out, room)
         texts.append(out.getvalue() + "\n")
         most -= len(texts[-1])
     return (_contents([sheet.name for sheet in sheets], texts) + "".join(texts)).strip()
+
+
+def _write_rows(rows: Iterable[Sequence[object]], out: io.StringIO, room: int) -> None:
+    writer, empty = csv.writer(out, lineterminator="\n"), 0
+    for row in rows:
+        if row.count("") == len(row):
+            empty += 1
+            continue
+        if out.tell() > room:
+            out.write("[The rest of its rows are left out.]\n")
+            return
+        out.write("\n" * empty if empty < 10 else f"[{empty:,} empty rows]\n")
+        cells, empty = [_cell(value) for value in row], 0
+        while not cells[-1]:
+            cells.pop()
+        writer.writerow(cells)
 
 
 def _contents(names: list[str], texts: list[str]) -> str:
