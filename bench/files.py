@@ -48,7 +48,7 @@ KINDS = {
     ),
     "Excel, 2,000 rows of 10 cells": lambda n: workbook(A=_rows(2000 * n)),
     "PowerPoint, 30 slides": lambda n: slides(*[(words(40), words(60)) for _ in range(30 * n)]),
-    "PDF, 20 pages": lambda n: pdf(20 * n),
+    "PDF, 20 pages of one line": lambda n: pdf(20 * n),
     "CSV in Windows-1252, 2,000 rows": lambda n: "\r\n".join(
         ";".join(map(str, row)) for row in _rows(2000 * n)
     ).encode("cp1252"),

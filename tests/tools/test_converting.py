@@ -31,7 +31,10 @@ TABLES = {
     "gbk": "姓名,金额\r\n王喆,12\r\n",
     "cp932": "名前,金額\r\n髙橋,12\r\n",
     "utf-16": "Name\tOrt\r\nMüller\t12 北京\r\n",
-    "utf-16-be": "Name\tOrt\r\nMüller\t12\r\n",
+    "cp1250": "Imię;Miasto\r\nŁukasz;Łódź\r\nŻaneta;Gdańsk\r\n",
+    "cp874": "ชื่อ,จำนวน\r\nสมชาย ใจดี,12\r\n",
+    "cp949": "이름,금액\r\n김민수,12\r\n",
+    "big5": "姓名,金額\r\n陳大文,12\r\n",
     "utf-8-sig": "Name,n\r\nMüller,12\r\n",
 }
 
@@ -179,6 +182,12 @@ async def test_utf_8_is_read_without_a_child_process(files, monkeypatch):
     assert (await files("Müller 王".encode())).text == "Müller 王"
 
 
+def test_names_from_several_countries_and_stray_codes_spoil_no_letter():
+    text = "Name,City,Note\nMüller,Köln,\x1b[1mCrème brûlée\x1b[0m\nJosé Peña,Málaga,5 €\n"
+    assert media.convert(text.encode("cp1252") + b"\0").text == text
+    assert media.convert(b"\xfe\xff" + text.encode("utf-16-be")).text == text
+
+
 def test_one_accent_at_the_end_of_a_long_table_is_read():
     text = "Smith,12\n" * 50_000 + "Müller,3"
     assert media.convert(text.encode("cp1252")).text == text
@@ -189,7 +198,7 @@ def test_the_gateway_loads_no_converter():
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
-    assert not {"anydoc", "chardet", "PIL", "python_calamine"} & set(loaded.stdout.split())
+    assert not {"anydoc", "chardetng_py", "PIL", "python_calamine"} & set(loaded.stdout.split())
 
 
 async def test_the_files_in_an_mcp_result_are_read():

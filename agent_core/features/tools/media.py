@@ -15,9 +15,8 @@ _SIGNATURES = {
     "pdf": rb"\s{0,99}%PDF-",
     "office": rb"PK\x03\x04|\xd0\xcf\x11\xe0|\{\\rtf",  # a zip, the older container, or RTF
 }
-#: What people's programs save text in. Each rarer candidate would spoil some guesses.
-_ENCODINGS = """ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253
-cp1254 cp1255 cp1256 cp1257 cp874 cp850 mac-roman koi8-r gb18030 big5hkscs cp932 euc-jp cp949"""
+_CONTROLS = re.compile(rb"[\0-\x07\x0e-\x19\x1c-\x1f]")  # a tenth of random bytes, rare in text
+_UTF16 = (b"\xff\xfe", b"\xfe\xff")
 
 Block = dict[str, Any]  # a picture or a PDF, as the API takes it
 
@@ -36,22 +35,30 @@ def kind_of(data: bytes) -> str:
 
 
 def as_it_is(data: bytes) -> tuple[str, str] | None:
-    """Like `decoded`, for UTF-8 only. Most text is that, and needs no child process."""
-    encoding = "utf-8-sig" if data.startswith(b"\xef\xbb\xbf") else "utf-8"
+    """Like `decoded`, for UTF-8. Most text is that, and needs no child process."""
+    encoding = _marked(data) or "utf-8"
     try:
         return None if b"\0" in data else (data.decode(encoding), encoding)
     except UnicodeError:
         return None
 
 
-def decoded(data: bytes) -> tuple[str, str] | None:
-    """The text and its encoding, or None if it is binary."""
-    import chardet
+def decoded(data: bytes, errors: str = "replace") -> tuple[str, str] | None:
+    """The text and its encoding, as Firefox would guess it, or None if it is binary."""
+    import chardetng_py
+    import webencodings
 
-    encoding = chardet.detect(
-        data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS.split(), compat_names=False
-    )["encoding"]
-    return (data.decode(encoding, errors="replace"), encoding) if encoding else None
+    start = data[:8192]
+    if len(_CONTROLS.findall(start)) > len(start) / 20 and not data.startswith(_UTF16):
+        return None
+    label = chardetng_py.detect(data, allow_utf8=True).replace("cp874", "windows-874")
+    text, encoding = webencodings.decode(data, label, errors)
+    return text, _marked(data) or encoding.codec_info.name
+
+
+def _marked(data: bytes) -> str:
+    """The codec that writes the byte-order mark again, if there is one."""
+    return "utf-16" if data.startswith(_UTF16) else "utf-8-sig" * data.startswith(b"\xef\xbb\xbf")
 
 
 def text_in(data: bytes) -> str:

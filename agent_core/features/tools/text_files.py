@@ -6,6 +6,7 @@ from typing import NamedTuple
 from agent_core.errors import Problem
 from agent_core.features.tools import child, media
 
+_KEEP = "surrogateescape"  # bytes that do not fit the encoding are written back as they were
 NOT_TEXT = (
     "It is not a text file, and writing text into it would ruin it. "
     "Change it with a command, or write to another name."
@@ -14,21 +15,19 @@ NOT_TEXT = (
 
 class TextFile(NamedTuple):
     text: str
-    encoding: str  # "" if the file is binary, or has bytes that its text lacks
+    encoding: str  # "" if the file is binary
 
     @classmethod
     async def of(cls, person: str, data: bytes) -> "TextFile":
         found = await asyncio.to_thread(media.as_it_is, data)
         if not (found or media.kind_of(data)):
-            found = await child.call(person, "media.decoded", data)
-        text, encoding = found or ("", "")
-        damaged = "\ufffd" in text and text.encode(encoding, "replace") != data
-        return cls(text, "" if damaged else encoding)
+            found = await child.call(person, "media.decoded", data, _KEEP)
+        return cls(*found or ("", ""))
 
     def edited(self, text: str) -> bytes:
         """What was not edited keeps its bytes, even if the encoding was guessed wrongly."""
         try:
-            return text.encode(self.encoding)
+            return text.encode(self.encoding, _KEEP)
         except UnicodeEncodeError as error:
             raise Problem(
                 f'Nothing was written: the file is in {self.encoding}, which has no "'
@@ -37,9 +36,9 @@ class TextFile(NamedTuple):
 
     def replaced(self, text: str) -> bytes:
         try:
-            return text.encode(self.encoding or "utf-8")
+            return text.encode(self.encoding or "utf-8", _KEEP)
         except UnicodeEncodeError:
-            return text.encode("utf-8-sig")  # without the mark, Excel would assume the old encoding
+            return text.encode("utf-8-sig", _KEEP)  # the mark tells Excel that it is UTF-8 now
 
 
 def check_replaceable(present: bytes, text: str) -> None:
