@@ -36,6 +36,8 @@ class Ask(NamedTuple):
 
     reason: str
     covers: str = ""  # narrows that further, without being shown
+    consent: bool = False  # it is about the asker's own words, so no approver decides for them
+    by: tuple[str, ...] = ()  # who decides in the asker's place, as in `Policy.approvers`
 
 
 class Chat:
@@ -105,6 +107,18 @@ class Context:
                 if not any(conflict.guard is guard for guard in guards):
                     raise
             await self.rights.confirm()
+
+    async def approved(self, action: str, *asks: Ask) -> bool:
+        """Ask the asker, or where a profile names approvers, those. Consent stays the asker's."""
+        approvers = self.policy.approvers
+        own = [ask for ask in asks if ask.consent or not approvers]
+        theirs = [ask for ask in asks if ask not in own]
+        for some, by in [(own, ()), *((theirs, by) for by in approvers)]:
+            reason = " ".join(ask.reason for ask in some if ask.reason)
+            why = Ask(reason, " ".join(ask.covers for ask in some), by=by)
+            if some and not await self.chat.approve(self, action, why):
+                return False
+        return True
 
     async def prefer(self, **choices: Unpack[Prefs]) -> None:
         """Change these alone: another chat of theirs may have changed the others meanwhile."""

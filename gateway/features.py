@@ -45,6 +45,7 @@ from gateway.identity.contexts import Contexts
 from gateway.identity.erase import Erase
 from gateway.identity.link import Link
 from gateway.identity.people import People
+from gateway.identity.profiles import Profiles
 from gateway.worker.alerts import Alerts
 from gateway.worker.basic_commands import BasicCommands
 from gateway.worker.set_aside import SetAside
@@ -65,7 +66,10 @@ class BuiltIn:
         workspaces, router = Workspaces(agent, settings), Router(agent, agent.prompt)
         self.plugins, self.sandbox = Plugins(agent), Sandbox(agent, settings)
         self.skills = Skills(agent, settings.skill_folders, self.sandbox)
-        self.mcp_servers, self.spending = McpServers(agent, settings), Spending(agent, agent.ledger)
+        self.mcp_servers = McpServers(agent, settings)
+        self.spending = Spending(agent, agent.ledger, contexts.policy_of)
+        profiles = Profiles(agent, self.mcp_servers)
+        contexts.profiles = profiles.files
         self.persona, self.growth = Persona(agent), Growth(agent)
         self.memory = Memory(agent, settings, self.persona, workspaces, self.reach)
         self.schedules, self.heartbeat = Schedules(agent, settings), Heartbeat(agent, settings)
@@ -102,5 +106,5 @@ class BuiltIn:
             OpenedProject(agent, workspaces),
             *(self.lessons, self.skill_offers, self.team, self.growth),
             *(GroupErasure(agent, people, contexts), GroupConversation(agent)),
-            *(self.link, self.access, self.alerts, self.set_aside),
+            *(self.link, self.access, profiles, self.alerts, self.set_aside),
         ]

@@ -5,13 +5,16 @@ Counters have calls, input, output, cache_read, cache_write (tokens), cost and s
     usage/all             by "DAY MODEL CHANNEL"
     usage/person/PERSON   by "DAY MODEL"
     usage/month/MONTH     by person; and under EVERYONE the cost of the month, its days and MEMBERS
+    usage/groups/MONTH    the cost, by the id of a group or of what contains one
+
+In the first two, "|GROUP" follows for what was spent in a group.
 
 A person's month may also hold "carried PERSON": what they spent while linked to that person. It
 counts against their budget, and in no report.
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from agent_core import entries
@@ -19,14 +22,17 @@ from agent_core.catalog import describe
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.settings import AgentSettings
-from agent_core.store import Op, Store, ops
+from agent_core.store import Json, Op, Store, ops
 from agent_core.store.ops import Field
 from agent_core.turn.policy import Policy
 
-EVERYONE, MEMBERS = "*", "members"
-#: By person {"month": dollars}, or for EVERYONE {"day", "month", MEMBERS}. None is no limit.
+EVERYONE, MEMBERS, GROUP = "*", "members", "group"
+#: Dollars, or None for no limit: by person {"month"}, by group {GROUP}, and for EVERYONE
+#: {"day", "month", MEMBERS}.
 BUDGETS = "budgets"
 WARN_AT = 0.8
+BROKEN = "The profile `{}` has a mistake, so its holders get no answers. {}"
+CLOSED = "A profile that applies here has a mistake, so I cannot answer until an owner mends it. I have told them."  # noqa: E501
 BY_PERSON = "usage/person/"
 
 
@@ -35,8 +41,8 @@ class OverBudget(Problem):
 
 
 class Budget(NamedTuple):
-    holder: str  # a person, EVERYONE, or a turn
-    period: str  # "day", "month", "turn", or MEMBERS for the month of all who are not owners
+    holder: str  # a person, a group's id, EVERYONE, or a turn
+    period: str  # "day", "month", "turn", a GROUP's month, or that of MEMBERS who are not owners
     limit: float | None
     spent: float
     warned: bool = True
@@ -48,7 +54,13 @@ class Budget(NamedTuple):
         return self.holder, self.period
 
     @property
+    def personal(self) -> bool:
+        return self.holder != EVERYONE and self.period != GROUP
+
+    @property
     def name(self) -> str:
+        if self.period == GROUP:
+            return "this group's monthly budget"
         if self.period == MEMBERS:
             return "the monthly budget of all members together"
         whose = "the shared" if self.holder == EVERYONE else "your"
@@ -57,9 +69,18 @@ class Budget(NamedTuple):
     @property
     def remedy(self) -> str:
         """For an owner to read."""
+        if self.period == GROUP:
+            return f"Raise it with `/budget group {self.holder} DOLLARS`."
         if self.holder == EVERYONE:
             return f"Raise it with `/budget {self.period} DOLLARS`."
         return "/budget raises it."
+
+    @property
+    def title(self) -> str:
+        """For an owner to read elsewhere."""
+        if self.period == GROUP:
+            return f"The monthly budget of the group {self.holder}"
+        return self.name.capitalize()
 
     @property
     def lifts(self) -> str:
@@ -78,6 +99,10 @@ def month_of(day: str) -> str:
     return f"usage/month/{day[:7]}"
 
 
+def _groups_month(day: str) -> str:
+    return f"usage/groups/{day[:7]}"
+
+
 def summed(counters: Iterable[Mapping[str, float]]) -> dict[str, float]:
     total: dict[str, float] = {}
     for counter in counters:
@@ -90,6 +115,10 @@ def prompt_tokens(counts: Mapping[str, float]) -> int:
     return int(sum(counts.get(name, 0) for name in ("input", "cache_read", "cache_write")))
 
 
+def _least(*limits: float | None) -> float | None:
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
 def _warning_mark(period: str, limit: float | None) -> str:
     return f"warned {today() if period == 'day' else period} {limit}"
 
@@ -98,35 +127,60 @@ class Ledger:
     def __init__(self, store: Store, settings: AgentSettings) -> None:
         self._store, self._settings = store, settings
 
-    async def budgets(self, person: str, policy: Policy) -> list[Budget]:
-        """The person's month, the installation's day and month, and the members' month."""
+    async def budgets(
+        self, person: str, policy: Policy, groups: Sequence[str] = ()
+    ) -> list[Budget]:
+        """The person's month, the installation's day and month, the members', and the groups'."""
         day, settings = today(), self._settings
         spaces = (month := month_of(day), BUDGETS)
-        found = await self._store.get_many([(s, k) for s in spaces for k in (person, EVERYONE)])
-        own, shared, own_limit, shared_limit = (document or {} for document in found)
+        places = [(space, key) for space in spaces for key in (person, EVERYONE)]
+        places += [(space, key) for key in groups for space in (_groups_month(day), BUDGETS)]
+        found = [document or {} for document in await self._store.get_many(places)]
+        own, shared, own_limit, shared_limit, *of_groups = found
         carried = sum(cost for name, cost in own.items() if name.startswith("carried "))
 
         def budget(holder: str, period: str, field: str, default: float | None) -> Budget:
             spent, limits, more = (
                 (shared, shared_limit, 0) if holder == EVERYONE else (own, own_limit, carried)
             )
-            limit = limits.get(period, default)
+            cap = None if holder == EVERYONE else policy.profile_budget
+            limit = limits.get(period, default) if cap is None else _least(cap, limits.get(period))
             warned = limit is not None and _warning_mark(period, limit) in spent
             total = spent.get(field, 0) + more
             return Budget(holder, period, limit, total, warned, Field(month, holder, field), more)
+
+        def of_group(group: str, spent: Json, limits: Json) -> Budget:
+            given = (dollars for holder, dollars in policy.group_budgets if holder == group)
+            limit = _least(*given, limits.get(GROUP))
+            warned = limit is not None and _warning_mark(GROUP, limit) in spent
+            counter = Field(_groups_month(day), group, "cost")
+            return Budget(group, GROUP, limit, spent.get("cost", 0), warned, counter)
 
         return [
             budget(person, "month", "cost", policy.monthly_budget),
             budget(EVERYONE, "day", day, settings.total_daily_budget),
             budget(EVERYONE, "month", "cost", settings.total_monthly_budget),
             budget(EVERYONE, MEMBERS, MEMBERS, settings.members_budget),
+            *map(of_group, groups, of_groups[::2], of_groups[1::2]),
         ]
 
+    async def knows(self, group: str) -> bool:
+        """Whether anything was spent in it this month, or it has a budget."""
+        return any(await self._store.get_many([(_groups_month(today()), group), (BUDGETS, group)]))
+
     async def admit(self, ctx: Context, model: str) -> list[Budget]:
-        """The budgets that bind a call. Raises OverBudget if one is used up."""
+        """The budgets that bind a call. Raises OverBudget if one is used up, and Problem if a
+        profile has a mistake, since its limits are then unknown."""
+        if faults := ctx.policy.faults:
+            alerts = (
+                entries.alert(f"profile {name} {why}", BROKEN.format(name, why))
+                for name, why in faults
+            )
+            await self._store.commit(*alerts)
+            raise Problem(BROKEN.format(*faults[0]) if ctx.policy.privileged else CLOSED)
         if not describe(model).output:  # it is free
             return []
-        found = await self.budgets(ctx.person, ctx.policy)
+        found = await self.budgets(ctx.person, ctx.policy, ctx.turn.groups)
         binding = [b for b in found if ctx.policy.shares_budget or b.period != MEMBERS]
         spent = ctx.turn.usage.get("cost", 0)
         if 0 < (ceiling := self._settings.turn_budget) <= spent:
@@ -137,9 +191,11 @@ class Ledger:
         for budget in binding:
             if budget.limit is not None and budget.spent >= budget.limit:
                 used_up = f"{budget.name.capitalize()} of ${budget.limit:g} is used up."
-                if budget.holder == EVERYONE and not ctx.policy.admin:
-                    topic = f"budget used up {_warning_mark(budget.period, budget.limit)}"
-                    await self._store.commit(entries.alert(topic, f"{used_up} {budget.remedy}"))
+                if not (budget.personal or ctx.policy.admin):
+                    mark = _warning_mark(budget.period, budget.limit)
+                    alert = f"{budget.title} of ${budget.limit:g} is used up. {budget.remedy}"
+                    topic = f"budget {budget.holder} used up {mark}"
+                    await self._store.commit(entries.alert(topic, alert))
                 raise OverBudget(
                     f"{used_up} It starts again {budget.lifts}, or an owner can raise it with "
                     "/budget."
@@ -151,29 +207,30 @@ class Ledger:
     ) -> list[Op]:
         """The steps that record one call. It is added to the turn's usage at once."""
         day, cost = today(), bill["cost"]
-        month = month_of(day)
+        month, group = month_of(day), f"|{ctx.room.id}" if ctx.room.group else ""
         ctx.turn.usage.update(summed([ctx.turn.usage, bill]))
         steps = [
-            ops.add("usage/all", f"{day} {model} {ctx.room.channel}", bill),
-            ops.add(BY_PERSON + ctx.person, f"{day} {model}", bill),
+            ops.add("usage/all", f"{day} {model} {ctx.room.channel}{group}", bill),
+            ops.add(BY_PERSON + ctx.person, f"{day} {model}{group}", bill),
             ops.add(month, ctx.person, bill),
             ops.add(
                 month, EVERYONE, {"cost": cost, day: cost, MEMBERS: cost * ctx.policy.shares_budget}
             ),
+            *(ops.add(_groups_month(day), id, {"cost": cost}) for id in ctx.turn.groups),
         ]
         for budget in budgets:
             if budget.limit and not budget.warned and budget.spent + cost >= WARN_AT * budget.limit:
-                steps += self._warn(ctx, budget, budget.spent + cost, month)
+                steps += self._warn(ctx, budget, budget.spent + cost)
         return steps
 
-    def _warn(self, ctx: Context, budget: Budget, spent: float, month: str) -> list[Op]:
-        assert budget.limit
+    def _warn(self, ctx: Context, budget: Budget, spent: float) -> list[Op]:
+        assert budget.limit and budget.counter
         used = f"{min(1, spent / budget.limit):.0%} used: ${spent:.4f} of ${budget.limit:g}"
         mark = _warning_mark(budget.period, budget.limit)
-        topic, personal = f"budget {budget.holder} {mark}", budget.holder != EVERYONE
-        steps = [ops.add(month, budget.holder, {mark: 1})]
+        topic, personal = f"budget {budget.holder} {mark}", budget.personal
+        steps = [ops.add(budget.counter.space, budget.holder, {mark: 1})]
         if not (personal and ctx.policy.admin):
-            name = f"The budget of {ctx.actor.account}" if personal else budget.name.capitalize()
+            name = f"The budget of {ctx.actor.account}" if personal else budget.title
             steps.append(entries.alert(topic, f"{name} is {used}. {budget.remedy}"))
         if personal and (ctx.turn.unattended or ctx.room.group):
             steps.append(

@@ -32,14 +32,19 @@ class Row(NamedTuple):
     model: str = ""
     channel: str = ""
     person: str = ""
+    group: str = ""  # its id, for what was spent in one
 
 
 async def rows(store: Store, first: str, last: str = LAST, person: str = "") -> list[Row]:
     """The counters of these days and those between: one person's, or everyone's by channel."""
     found = store.space(BY_PERSON + person if person else "usage/all").scan(first, last + LAST)
-    if person:
-        return [Row(key[:10], counts, key[11:], person=person) async for key, counts in found]
-    return [Row(key[:10], counts, *key[11:].rsplit(" ", 1)) async for key, counts in found]
+
+    def row(key: str, counts: Counts) -> Row:
+        rest, _, group = key[11:].partition("|")
+        model, channel = (rest, "") if person else rest.rsplit(" ", 1)
+        return Row(key[:10], counts, model, channel, person, group)
+
+    return [row(key, counts) async for key, counts in found]
 
 
 def grouped(found: Iterable[Row], field: str) -> dict[str, list[Row]]:

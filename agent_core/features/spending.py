@@ -1,7 +1,7 @@
 """`/cost` and `/budget`. The ledger does the counting and the stopping."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
 from agent_core import audit
@@ -9,6 +9,7 @@ from agent_core.billing import report
 from agent_core.billing.ledger import (
     BUDGETS,
     EVERYONE,
+    GROUP,
     MEMBERS,
     Budget,
     Ledger,
@@ -19,27 +20,36 @@ from agent_core.billing.ledger import (
 )
 from agent_core.billing.report import Counts, dollars
 from agent_core.context import Context
+from agent_core.entries import HOST
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
+from agent_core.groups.names import account_named, group_name
 from agent_core.store import Conflict
 from agent_core.turn.origin import ACCOUNTS, LOCAL_OWNER
 from agent_core.turn.policy import Policy
+from agent_core.turn.profile import spelt
 from agent_core.util.text import escaped
 
 MAX_LISTED = 31
 USAGE = (
-    "Set a person's month with `/budget telegram:42 10` (or `me`), that of all members together "
+    "Set a person's month with `/budget telegram:42 10` (or a name, or `me`), a group's with "
+    "`/budget 20` there, that of all members together "
     "with `/budget members 100`, and the whole installation's with `/budget day 5` or "
     "`/budget month 200`. In place of the dollars, `none` lifts a limit "
     "and `default` goes back to the setting."
 )
 _PERIODS = {"day": "day", "daily": "day", "month": "month", "monthly": "month"}
+_GROUPS = (GROUP, "server", "workspace")
+#: What is meant as an amount, even if it is a wrong one.
+_AMOUNT = re.compile(r"(?i)none|off|unlimited|default|\W{0,2}[0-9][^:]*")
 
 
 class Spending(Feature):
-    def __init__(self, agent: Core, ledger: Ledger) -> None:
+    def __init__(
+        self, agent: Core, ledger: Ledger, policy_of: Callable[[str], Awaitable[Policy]]
+    ) -> None:
         super().__init__(agent)
-        self._ledger = ledger
+        self._ledger, self._policy_of = ledger, policy_of
 
     @command(
         "cost",
@@ -59,6 +69,11 @@ class Spending(Feature):
         else:
             who, rows = "You", await report.rows(self.agent.store, since, person=ctx.person)
             tables = {by: report.table(rows, by) for by in ("day", "model")}
+        if ctx.policy.privileged:
+            whose = "group" if asked[1] else "group, for everyone"
+            tables[whose] = await self._by_group(ctx, await report.rows(self.agent.store, since))
+        else:
+            tables["group"] = await self._by_group(ctx, rows)
         total = dollars(summed(tables["day"].values()).get("cost", 0))
         head = f"{who} spent **{total}** {span}"
         if ctx.room.group:  # when and how much someone wrote in their DMs is not for a group
@@ -67,50 +82,86 @@ class Spending(Feature):
         tables["day"] = dict(reversed(list(tables["day"].items())))
         return "\n\n".join([head, *(_listed(by, table) for by, table in tables.items() if table)])
 
+    async def _by_group(self, ctx: Context, rows: list[report.Row]) -> dict[str, Counts]:
+        table: dict[str, Counts] = {}
+        for group, counts in report.table(rows, "group").items():
+            name = await group_name(ctx.scope, group) if len(table) < MAX_LISTED else ""
+            table[f"{name} {group}".lstrip()] = counts
+        return table
+
     @command(
-        "budget", "Show your budget; owners set a person's or the installation's", personal=True
+        "budget",
+        "Show your budget; owners set a person's, a group's or the installation's",
+        personal=True,
     )
     async def budget(self, ctx: Context, arguments: str) -> str:
         if not (words := arguments.split()) or arguments.lower() == "status":
-            budgets = await self._ledger.budgets(ctx.person, ctx.policy)
-            if not ctx.policy.privileged:  # the shared sums tell what other people spend
-                shared = [
-                    f"{budget.name.capitalize()} is used up until it starts again {budget.lifts}."
-                    for budget in budgets[1:]
-                    if budget.limit is not None and budget.spent >= budget.limit
-                ]
-                return "\n\n".join([_worded(budgets[0]), *shared])
-            ceiling = self.agent.settings.turn_budget
-            turn = f"One turn stops at ${ceiling:g}." if ceiling else "A turn has no ceiling."
-            return "\n\n".join([*map(_worded, budgets), turn, USAGE])
+            return await self._show(ctx)
         if not ctx.policy.admin:
             raise Problem("Only an owner can change a budget. Send /budget alone to see yours.")
-        if len(words) == 1 and ":" in arguments and ctx.policy.privileged:
-            member = Policy.of(self.agent.settings, owner=False)
-            theirs, *_ = await self._ledger.budgets(await self._person(ctx, words[0]), member)
-            unset = self.agent.settings.monthly_budget is None
-            aside = " An owner has no limit by default." if unset else ""
-            return _worded(theirs, escaped(words[0])) + aside
-        if len(words) != 2:
-            raise Problem(USAGE)
-        target, amount = words
+        *named, amount = words
+        target = " ".join(named)
+        if not _AMOUNT.fullmatch(amount) and words[0].lower() not in (*_PERIODS, *_GROUPS, MEMBERS):
+            if not ctx.policy.privileged or named[:1] == ["me"] or ":" in target:
+                raise Problem(USAGE)
+            account, person = await self._person(ctx, arguments)
+            theirs, *_ = await self._ledger.budgets(person, await self._policy_of(account))
+            return _worded(theirs, escaped(account))
         if target.lower() == MEMBERS:
             holder, period, name = EVERYONE, MEMBERS, "The monthly budget of all members together"
         elif found := _PERIODS.get(target.lower()):
             holder, period, name = EVERYONE, found, f"The shared budget for a {found}"
+        elif words[0].lower() in _GROUPS or not (target or ctx.turn.replied_to):
+            return await self._set_for_group(ctx, named, amount)
         else:
-            holder, period = await self._person(ctx, target), "month"
-            name = f"The monthly budget of {escaped(target)}"
+            account, person = await self._person(ctx, target)
+            now = await self.set_budget(ctx, person, "month", amount)
+            cap = (await self._policy_of(account)).profile_budget
+            return f"The monthly budget of {escaped(account)} is now {now}.{_capped(cap)}"
         return f"{name} is now {await self.set_budget(ctx, holder, period, amount)}."
 
-    async def _person(self, ctx: Context, account: str) -> str:
-        if person := {"me": ctx.person, LOCAL_OWNER: LOCAL_OWNER}.get(account.lower()):
-            return person
-        channel, _, sender = account[:200].partition(":")
-        spellings = [f"{channel.lower()}:{name}" for name in (sender, sender.upper())]
-        for record in await self.agent.store.space(ACCOUNTS).get_many(spellings):
-            if record:
-                return str(record["person"])
+    async def _show(self, ctx: Context) -> str:
+        own, *others = await self._ledger.budgets(ctx.person, ctx.policy, ctx.turn.groups)
+        if ctx.policy.privileged:
+            ceiling = self.agent.settings.turn_budget
+            turn = f"One turn stops at ${ceiling:g}." if ceiling else "A turn has no ceiling."
+            return "\n\n".join([*map(_worded, [own, *others]), turn, USAGE])
+        lines = [_worded(own)]
+        for budget in others:  # their sums tell what other people spend
+            here = budget.holder == ctx.room.id
+            if ctx.policy.admin and budget.period == GROUP and (here or budget.limit is not None):
+                lines.append(_worded(budget, "" if here else "This server's monthly budget"))
+            elif budget.limit is not None and budget.spent >= budget.limit:
+                name = budget.name.capitalize()
+                lines.append(f"{name} is used up until it starts again {budget.lifts}.")
+        return "\n\n".join(lines)
+
+    async def _set_for_group(self, ctx: Context, named: list[str], amount: str) -> str:
+        groups, wide = ctx.turn.groups, bool(named) and named[0].lower() != GROUP
+        if len(named) == 2 and not wide:
+            group, name = spelt(named[1]), escaped(named[1])
+            if not await self._ledger.knows(group):
+                raise Problem("Nothing was spent in such a group this month. Send /budget there.")
+        elif len(named) < 2 and len(groups) > wide:
+            group, name = (groups[0], "this server") if wide else (groups[-1], "this group")
+        else:
+            raise Problem(USAGE)
+        now = await self.set_budget(ctx, group, GROUP, amount)
+        caps = (dollars for holder, dollars in ctx.policy.group_budgets if holder == group)
+        return f"The monthly budget of {name} is now {now}.{_capped(min(caps, default=None))}"
+
+    async def _person(self, ctx: Context, who: str) -> tuple[str, str]:
+        """The account that is meant, and its person."""
+        if who.lower() == "me":
+            return ctx.actor.account, ctx.person
+        if who.lower() == LOCAL_OWNER:
+            return HOST.account, LOCAL_OWNER
+        try:
+            account = await account_named(ctx, who)
+        except Problem as problem:
+            raise Problem(f"{problem}\n\n{USAGE}") from None
+        if record := await self.agent.store.space(ACCOUNTS).get(account):
+            return account, record["person"]
         raise Problem(f"There is no such account; /people lists them. {USAGE}")
 
     async def _name(self, holder: str) -> str:
@@ -122,13 +173,17 @@ class Spending(Feature):
         raise Problem("There is no such person.")
 
     async def set_budget(self, ctx: Context, holder: str, period: str, amount: str) -> str:
-        """Set a person's "month", or EVERYONE's "day", "month" or MEMBERS. Gives it in words.
+        """Set a person's "month", a GROUP's, or EVERYONE's "day", "month" or MEMBERS. Words it.
 
         `amount` is as typed: dollars, "none" for no limit, or "default" for the setting's.
         """
         if not ctx.policy.admin:
             raise Problem("Only an owner can change a budget.")
-        if period not in (("day", "month", MEMBERS) if holder == EVERYONE else ("month",)):
+        if period not in (
+            ("day", "month", MEMBERS)
+            if holder == EVERYONE
+            else (GROUP if ":" in holder else "month",)
+        ):
             raise Problem("A person's budget is for a month; the shared one, a day or a month.")
         change: dict[str, float | None] = {}
         if (amount := amount.strip().lower()) in ("none", "off", "unlimited"):
@@ -140,7 +195,8 @@ class Spending(Feature):
         else:
             raise Problem("Give dollars such as `10` or `2.50`, or else `none` or `default`.")
         budgets = self.agent.store.space(BUDGETS)
-        whose = "the members" if period == MEMBERS else f"{await self._name(holder)} for a {period}"
+        whose = {MEMBERS: "the members", GROUP: holder}.get(period)
+        whose = whose or f"{await self._name(holder)} for a {period}"
         logged = audit.record(ctx, "admin", f"set the budget of {whose} to {worded}")
         while True:
             before = await budgets.get(holder)
@@ -160,6 +216,14 @@ class Spending(Feature):
 
 def _limit(amount: float) -> str:
     return f"${amount:.2f}" if round(amount, 2) == amount else dollars(amount)
+
+
+def _capped(cap: float | None) -> str:
+    return (
+        ""
+        if cap is None
+        else f" Its profile's `budget` of {_limit(cap)} holds too, and the lower counts."
+    )
 
 
 def _worded(budget: Budget, name: str = "") -> str:

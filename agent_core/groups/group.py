@@ -19,6 +19,7 @@ class About(TypedDict, total=False):
     name: str
     community: str  # the name of its server or workspace
     within: list[str]  # what contains it, such as discord:123, the server or workspace first
+    around: list[str]  # the same by its first message, so that profiles bind the first turn
     #: What the assistant has said there that it reads: the threads that it is called into, or all.
     announced: Literal["", "threads", "all"]
     off: bool  # a moderator has turned reading along off

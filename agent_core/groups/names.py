@@ -3,7 +3,8 @@
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.groups.group import Group
-from agent_core.turn.origin import ACCOUNTS
+from agent_core.turn.origin import ACCOUNTS, Room
+from agent_core.turn.scope import Scope
 from agent_core.util.text import escaped
 
 MAX_OFFERED = 10
@@ -18,6 +19,12 @@ def called(wanted: str, names: dict[str, str]) -> list[str]:
         or [account for account, name in spelt.items() if words and name == words]
         or [account for account, name in spelt.items() if words and set(words) <= set(name)]
     )
+
+
+async def group_name(scope: Scope, group: str) -> str:
+    """Of the group with this id, such as telegram:-100, if it is known."""
+    channel, _, chat = group.partition(":")
+    return (await Group(scope.at(Room(channel, chat, group=True).place)).about()).get("name", "")
 
 
 async def account_named(ctx: Context, wanted: str) -> str:

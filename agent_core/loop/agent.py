@@ -31,6 +31,7 @@ from agent_core.turn.scope import Scope
 from agent_core.turn.state import Run, State, is_slow
 from agent_core.util.masking import Masker, secret_in
 from agent_core.util.text import digest, one_line, tokens
+from agent_core.util.tool_names import among
 
 GROUND_RULES = (
     "Answer in Markdown, in the person's language. <context> notes come from the system, not the "
@@ -48,7 +49,7 @@ class Agent:
         self.reservations = Reservations(store, self.ledger)
         self.models = Models(settings, store, self.reservations)
         self.features = Features()
-        self._prompt = lru_cache(maxsize=32)(self._build_prompt)
+        self._prompt = lru_cache(maxsize=128)(self._build_prompt)
 
     def scope(self, person: str, place: str = "") -> Scope:
         return Scope(self.store, self.home, person, place)
@@ -75,8 +76,14 @@ class Agent:
             for tool in feature.tools(policy)
             if (policy.privileged or not tool.owner) and (allowed is None or tool.name in allowed)
         )
+        if policy.profiles:  # nobody can be asked before a tool that the API runs
+            tools = tuple(
+                t
+                for t in tools
+                if policy.allows(t.name) and (t.run or not among(t.name, policy.asks))
+            )
         usual = () if system else (f.instructions(policy) for f in using["instructions"])
-        parts = (system or self.settings.system_prompt, *usual, GROUND_RULES)
+        parts = (system or self.settings.system_prompt, *usual, *policy.instructions, GROUND_RULES)
         return self._prompt(parts, tools, policy.withheld, allowed is not None and len(tools) <= 16)
 
     def _build_prompt(

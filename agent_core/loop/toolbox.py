@@ -14,6 +14,7 @@ from agent_core.feature import Ask, Block, Feature, Features
 from agent_core.store import Json, Store
 from agent_core.tool import Call, Result, Tool
 from agent_core.util.text import as_data, clip, encodable, one_line, ranked
+from agent_core.util.tool_names import among
 
 log = logging.getLogger(__name__)
 
@@ -123,14 +124,15 @@ async def _permit(ctx: Context, tool: Tool, call: Call, judges: list[Feature]) -
             case Ask() as ask:
                 asks.append(ask)
     if ctx.turn.private and not tool.offline:
-        asks.insert(0, Ask(f"This turn is private, and {tool.name} may pass its input on."))
+        why = f"This turn is private, and {tool.name} may pass its input on."
+        asks.insert(0, Ask(why, consent=True))
+    if among(tool.name, ctx.policy.asks):
+        asks.append(Ask(f"A profile has {tool.name} wait for approval."))
     if asks:
         inputs = (
             f"{k}: {v if isinstance(v, str) else json.dumps(v)}" for k, v in call.input.items()
         )
-        reasons, covers = zip(*asks, strict=True)
-        why = Ask(" ".join(filter(None, reasons)), " ".join(covers))
-        if not await ctx.chat.approve(ctx, "\n".join([call.name, *inputs]), why):
+        if not await ctx.approved("\n".join([call.name, *inputs]), *asks):
             raise Problem("This was not approved, and did not run. Do not try another way.")
 
 

@@ -35,6 +35,11 @@ class Room:
     group: bool = False  # whether anyone but the sender can read it
 
     @property
+    def id(self) -> str:
+        """As an owner writes it, such as telegram:-100."""
+        return f"{self.channel}:{self.chat}"
+
+    @property
     def place(self) -> str:
         """Its name in a `Scope`. All of a person's direct chats are one place."""
         return f"group-{digest(f'{self.channel}:{self.chat}')}" if self.group else DIRECT

@@ -1,9 +1,11 @@
-"""What an asker may do. `Policy.of` is the one place where a role becomes rights."""
+"""What an asker may do. `Policy.of` is the one place where a role becomes rights, and
+`profile.apply` the one where profiles change them."""
 
 from dataclasses import dataclass
 
 from agent_core.catalog import AUTO, LADDER, LOCAL
 from agent_core.settings import AgentSettings
+from agent_core.util.tool_names import among
 
 MEMBERS_MONTH = 5.0  # dollars each
 
@@ -27,8 +29,21 @@ class Policy:
     #: May manage others' schedules, memories and turns here, and reading along. Owners do, and a
     #: moderator in the group or server where that was given.
     moderates: bool = False
-    documents: tuple[str, ...] = ()  # a profile's folders; in a group, only the group's profile's
-    language: str = ""  # a profile's
+
+    profiles: tuple[str, ...] = ()  # the names of those that apply. The rest comes from them.
+    faults: tuple[tuple[str, str], ...] = ()  # each broken one's name and mistake
+    instructions: tuple[str, ...] = ()
+    only: tuple[tuple[str, ...], ...] = ()  # lists of patterns; a tool must be in each
+    asks: tuple[str, ...] = ()  # patterns of the tools that need approval
+    approvers: tuple[tuple[str, ...], ...] = ()  # one of each list approves, in the asker's place
+    profile_budget: float | None = None  # in place of `monthly_budget`; /budget only lowers it
+    group_budgets: tuple[tuple[str, float], ...] = ()  # by the id of a group or a server
+    documents: tuple[str, ...] = ()  # folders; in a group, only those of the group's profile
+    language: str = ""
+
+    def allows(self, tool: str) -> bool:
+        """Whether the profiles do."""
+        return all(among(tool, patterns) for patterns in self.only)
 
     @classmethod
     def of(

@@ -1,6 +1,6 @@
 """What a turn may do was settled when it began. This notices when any of that is taken away."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from agent_core.errors import Problem
@@ -27,12 +27,16 @@ class Terms(NamedTuple):
     role: str
     folder: str  # the host's folder that is open to it
     erasures: str  # changes when the data in its reach is erased or moved
+    limits: Sequence[str] = ()  # a stamp for each limit that profiles set
+    extras: Sequence[str] = ()  # what profiles give
 
     def covers(self, earlier: "Terms") -> bool:
         return (
             (self.person, self.erasures) == (earlier.person, earlier.erasures)
             and ROLES.index(self.role) >= ROLES.index(earlier.role)
             and earlier.folder in ("", self.folder)
+            and set(self.limits) <= set(earlier.limits)
+            and set(self.extras) >= set(earlier.extras)
         )
 
     def erased_since(self, earlier: "Terms") -> bool:
@@ -42,6 +46,9 @@ class Terms(NamedTuple):
 class Grant(NamedTuple):
     terms: Terms
     sources: dict[tuple[str, str], Any]  # the documents that they were read from
+    #: Those that decide its profiles. `confirm` reads them, but no commit carries their guards.
+    watched: Mapping[tuple[str, str], Any] = {}
+    edited: Callable[[], bool] | None = None  # whether a profile's file has changed since
 
 
 class Rights:
@@ -53,17 +60,21 @@ class Rights:
         self._rest_on(grant)
 
     def _rest_on(self, grant: Grant) -> None:
-        self.terms, self._sources = grant
+        self.terms, self._edited = grant.terms, grant.edited
+        self._sources = {**grant.sources, **grant.watched}
         #: For a commit: they hold as long as nothing has changed that the rights were read from.
         self.guards = [ops.expect(*place, value) for place, value in grant.sources.items()]
 
     async def confirm(self) -> None:
         """Raise RightsLost unless the asker still has every right that the turn began with."""
         sources = self._sources
-        if not self.lost and await self._store.get_many([*sources]) != [*sources.values()]:
+        if not self.lost and (
+            await self._store.get_many([*sources]) != [*sources.values()]
+            or (self._edited and self._edited())
+        ):
             now = await self._look_up()
             if now.terms.covers(self.terms):  # what was gained meanwhile is for the next turn
-                self._rest_on(Grant(self.terms, now.sources))
+                self._rest_on(now._replace(terms=self.terms))
             else:
                 self.lost = True
         if self.lost:

@@ -84,6 +84,7 @@ class Turn:
     asked: Sequence[str] = ()  # the keys of its questions in the group's transcript
     lead: Sequence[Json] = ()  # in a group, the messages that precede the turn's own
     notifies: tuple[str, str] | None = None  # the user id and name that the answer mentions
+    groups: tuple[str, ...] = ()  # the ids of what contains its group, and last the group's own
     state: State | None = None  # its conversation's, once the agent is answering
     usage: dict[str, float] = field(default_factory=dict)  # summed as in the ledger
     reserved: list[float] = field(default_factory=list)  # dollars, for each call in flight

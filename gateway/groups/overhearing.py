@@ -117,7 +117,10 @@ class Overhearing:
         steps = group.enrol(account, member, **now, asked=True, left=False)
         steps.append(self._agent.scope(person, DIRECT).space(GROUP_ACCOUNTS).put(account, 1))
         if not stored:
-            about = About(channel=room.channel, chat=room.chat)
+            around = [
+                f"{room.channel}:{id}" for id in message.communities if id != message.address.chat
+            ]
+            about = About(channel=room.channel, chat=room.chat, around=around)
             steps += [group.about_space.expect(ABOUT, None), group.about_space.put(ABOUT, about)]
         if entry["kind"] != "message":
             interrupts = followed and followed["account"] != account

@@ -4,18 +4,32 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
 from agent_core.context import PREFS, Chat, Context, Prefs
 from agent_core.entries import HOST
 from agent_core.feature import Core
-from agent_core.turn.origin import ACCOUNTS, LOCAL_OWNER, Actor, Origin
+from agent_core.groups.group import ABOUT, Group
+from agent_core.turn.origin import ACCOUNTS, LOCAL_OWNER, Actor, Origin, Room
 from agent_core.turn.policy import Policy
+from agent_core.turn.profile import ProfileFiles
 from agent_core.turn.rights import ERASURES, Grant, Rights, Terms
 from agent_core.turn.state import Turn
+from gateway.identity.holdings import PROFILES, key_of, under_profiles
 from gateway.identity.people import People, new_account
 
 
+class Found(NamedTuple):
+    grant: Grant
+    policy: Policy
+    prefs: Prefs
+    groups: tuple[str, ...]  # these two as in `Turn`
+    roles: tuple[str, ...]
+
+
 class Contexts:
+    profiles: ProfileFiles  # set once the features, whose tools they name, are made
+
     def __init__(self, agent: Core, people: People) -> None:
         self._agent, self._people, self._nobody = agent, people, Chat(agent.store)
         #: Whether an owner, in a group, and the local owner: few kinds, so each is made once.
@@ -27,21 +41,24 @@ class Contexts:
         """And whether they have access. `through` names the open groups that let a message in."""
 
         async def look_up() -> Grant:
-            return (await self._grant(origin, through))[0]
+            return (await self._look_up(origin, through)).grant
 
-        agent, room, (grant, prefs) = self._agent, origin.room, await self._grant(origin, through)
+        agent, room = self._agent, origin.room
+        grant, policy, prefs, groups, roles = await self._look_up(origin, through)
         person, role = grant.terms.person, grant.terms.role
-        policy = self._policy(
-            owner=role == "owner", group=room.group, local_owner=person == LOCAL_OWNER
-        )
         who = Actor(origin.account, person), room, agent.scope(person, room.place), policy
-        rights, now = Rights(agent.store, grant, look_up), Turn(turn or secrets.token_hex(8))
+        rights = Rights(agent.store, grant, look_up)
+        now = Turn(turn or secrets.token_hex(8), groups=groups, roles=roles)
         ctx = Context(*who, rights, now, self._nobody, prefs, agent.settings, agent.mask)
         return ctx, bool(role)
 
     async def host(self) -> Context:
         """The local owner's."""
         return (await self.of())[0]
+
+    async def policy_of(self, account: str) -> Policy:
+        """In its direct chat."""
+        return (await self._look_up(Origin(account, Room("", "")), None)).policy
 
     async def upkeep(self, person: str) -> Context:
         """For work on a person's data that no account asked for. Only an erasure ends it."""
@@ -55,16 +72,35 @@ class Contexts:
         rights = Rights(store, await look_up(), look_up)
         return replace(await self.host(), rights=rights, prefs=Prefs())
 
-    async def _grant(self, origin: Origin, through: Sequence[str] | None) -> tuple[Grant, Prefs]:
-        account, people = origin.account, self._people
-        stored = await people.accounts.get(account)
+    async def _look_up(self, origin: Origin, through: Sequence[str] | None) -> Found:
+        """Two reads, wherever the asker is and whatever they hold."""
+        account, room, people, store = origin.account, origin.room, self._people, self._agent.store
+        places = [(ACCOUNTS, account)]
+        if room.group:
+            group = Group(self._agent.scope("", room.place))
+            places += [(group.about_space.name, ABOUT), (group.members.name, account)]
+        stored, *known = await store.get_many(places)
+        groups, roles = tuple[str, ...](), tuple[str, ...]()
+        if room.group:
+            about, member = (document or {} for document in known)
+            within = about.get("within") or about.get("around", ())
+            groups = (*(id for id in within if id != room.id), room.id)
+            roles = tuple(role for role in member.get("roles", ()) if role not in groups)
         who = await people.identify(account, stored or new_account(account), through)
         own = (self._agent.scope(who.person).space(PREFS).name, PREFS)
-        prefs, erasures = await self._agent.store.get_many([own, (ERASURES, who.person)])
+        holders = [(PROFILES, key) for key in (*map(key_of, (*groups, *roles)), who.person)]
+        prefs, erasures, *held = await store.get_many([own, (ERASURES, who.person), *holders])
         sources = {(ACCOUNTS, account): stored, (ERASURES, who.person): erasures}
         sources |= {(people.communities.name, name): True for name in who.opened}
-        is_open = prefs and who.role == "owner" and not origin.room.group
+        watched = dict(zip([*places[1:], *holders], [*known, *held], strict=True))
+        is_open = prefs and who.role == "owner" and not room.group
         if folder := prefs.get("folder", "") if is_open else "":
             sources[own] = prefs
-        stamps = " ".join(erasures.get(p, "") for p in ("", origin.room.place)) if erasures else ""
-        return Grant(Terms(who.person, who.role, folder, stamps.strip()), sources), prefs or Prefs()
+        stamps = " ".join(erasures.get(p, "") for p in ("", room.place)) if erasures else ""
+        grant = Grant(Terms(who.person, who.role, folder, stamps.strip()), sources, watched)
+        policy = self._policy(
+            owner=who.role == "owner", group=room.group, local_owner=who.person == LOCAL_OWNER
+        )
+        if any(held):
+            grant, policy = under_profiles(grant, policy, self.profiles, held, groups)
+        return Found(grant, policy, prefs or Prefs(), groups, roles)

@@ -15,6 +15,7 @@ from agent_core.turn.policy import Policy
 from agent_core.turn.rights import look_again
 from agent_core.turn.scope import Scope
 from agent_core.util.text import digest, escaped
+from gateway.identity import holdings
 from gateway.identity.erase import end_turns
 from gateway.identity.people import People, direct_chat, is_local, new_account, new_code
 
@@ -160,6 +161,7 @@ class Link(Feature):
                 accounts.put(account, record | {"person": into}),
                 await _prefs_follow(self.agent.scope(person), into),
                 *await _spending_joins(self.agent.store, person, into),
+                *await holdings.joined(self.agent.store, person, into),
                 audit.record(ctx, "admin", f"link {account} to {into}"),
                 entries.job(
                     entries.HOST, "move", move, where="background", key=key, due=time.time() + 120
@@ -230,6 +232,7 @@ class Link(Feature):
             self._people.accounts.put(account, record | {"person": leaver}),
             await _prefs_follow(self.agent.scope(person), leaver),
             await _spending_follows(store, person, leaver),
+            *await holdings.parted(store, person, account, by_owner=ctx.policy.admin),
             audit.record(ctx, "admin", f"unlink {account}"),
             *steps,
             look_again(),

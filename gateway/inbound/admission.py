@@ -28,7 +28,7 @@ from gateway.identity import moves
 from gateway.identity.access import Access
 from gateway.identity.people import is_local, new_account
 from gateway.inbound.reading import Refused, entry_for
-from gateway.worker import approvals, commands
+from gateway.worker import approvals, approvers, commands
 from gateway.worker.dispatcher import Dispatcher
 from gateway.worker.stops import STOPS, is_stop, stop
 
@@ -221,8 +221,8 @@ class Admission:
             if not is_local(account):
                 await self._count(who.person, text, message.sent_at, urgent, steps)
             if answer:
-                owner = who.role == "owner"
-                raise Refused(await approvals.answer(self._store, origin, owner, *answer))
+                by = approvers.Answerer(origin, who, message.roles)
+                raise Refused(await approvals.answer(self._store, by, *answer))
             if not urgent and (full or self._dispatcher.queued >= self._settings.max_queued):
                 raise Refused(BUSY)
             if message.obstacle and not urgent:

@@ -2,14 +2,18 @@
 
 import asyncio
 import logging
+import sqlite3
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from agent_core.store import open_store
+from agent_core.errors import Problem
+from agent_core.store import DATABASE, open_store
 from agent_core.turn.policy import WIDEST, Policy
+from agent_core.turn.profile import ProfileFiles
 from agent_core.util.masking import Masker
 from channels.base import Channel, Finding
 from channels.registry import configured
@@ -17,8 +21,10 @@ from gateway.config.loading import PROXY_UNREAD, read_settings
 from gateway.config.logs import start_logging
 from gateway.config.settings import Settings
 from gateway.features import BuiltIn
+from gateway.identity import holdings
 from gateway.operate import checks, proxy_check
 from gateway.operate.checks import Findings, fault, limited
+from gateway.operate.stores import opened
 from gateway.runtime import Gateway
 
 MAX_OF_A_KIND = 5
@@ -91,9 +97,13 @@ async def _features(settings: Settings, mask: Masker) -> Findings:
     with tempfile.TemporaryDirectory() as scratch:
         store = await open_store(Path(scratch))
         try:
-            features = Gateway(settings, store, mask, "command").features
+            gateway = Gateway(settings, store, mask, "command")
+            features, profiles = gateway.features, gateway.contexts.profiles
             found = await asyncio.gather(
-                _sandbox(features, settings), _mcp(features), _files(features)
+                _sandbox(features, settings),
+                _mcp(features),
+                _files(features),
+                _profiles(profiles, settings),
             )
         finally:
             await store.close()
@@ -120,6 +130,20 @@ async def _mcp(features: BuiltIn) -> Findings:
     good = ", ".join(f"{one.name} ({one.tools} tools)" for one in servers if not one.fault)
     bad = [fault(f"MCP {one.name}: {one.fault}", one.fix) for one in servers if one.fault]
     return [Finding("ok", f"MCP: {good}"), *_few(bad)] if good else _few(bad)
+
+
+async def _profiles(files: ProfileFiles, settings: Settings) -> Findings:
+    held = []
+    if settings.redis_url or (settings.home / DATABASE).exists():
+        # The store has a check of its own.
+        with suppress(Problem, TimeoutError, OSError, sqlite3.Error):
+            async with asyncio.timeout(3), opened(settings) as store:
+                held = [one["name"] for one in await holdings.everyones(store)]
+    findings = [
+        fault(f"The profile {name} has a mistake, so its holders get no answers.", why)
+        for name, why in files.faults(held).items()
+    ]
+    return _few(findings) or [Finding("ok", f"Profiles: {', '.join(files.names()[:20])}")]
 
 
 async def _files(features: BuiltIn) -> Findings:

@@ -6,7 +6,6 @@ from aiohttp.web import Response
 
 from agent_core.errors import Problem
 from agent_core.turn.origin import LOCAL_OWNER, Account
-from agent_core.turn.policy import Policy
 from gateway.identity.people import is_local
 from gateway.web.visit import Visit
 
@@ -25,7 +24,7 @@ async def page(visit: Visit) -> Response:
     people = []
     for account, record in found:
         who = await gateway.people.identify(account, record)
-        policy = Policy.of(gateway.settings, owner=who.role == "owner")
+        policy = await gateway.contexts.policy_of(account)
         budget, *_ = await ledger.budgets(who.person, policy)
         people.append((account, record["name"], who.role, budget))
     waiting = [row async for row in gateway.features.access.waiting()][:MAX_SHOWN]

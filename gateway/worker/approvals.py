@@ -3,19 +3,22 @@
 import asyncio
 import re
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from agent_core import audit
-from agent_core.context import Context
-from agent_core.feature import Ask
+from agent_core.context import Ask, Context
+from agent_core.errors import Problem
 from agent_core.store import Conflict, Store
 from agent_core.turn.events import Activity
-from agent_core.turn.origin import Origin
 from agent_core.util.sanitize import visible
 from agent_core.util.text import digest, escaped, fenced
-from channels.base import Address, Button, ChannelError
+from channels.base import Button, ChannelError
 from channels.delivery.outlet import Outlet
+from gateway.identity.people import People
+from gateway.worker import approvers
+from gateway.worker.approvers import Answerer, Target
 
 SPACE = "approvals"
 #: A phone's keyboard or a paste may add a capital, a full stop or quotes.
@@ -30,65 +33,126 @@ OUTCOMES = {
     "stopped": "Stopped, so it did not run.",
     "expired": "Not answered in time, so denied.",
 }
+NOBODY = "This needs someone else's approval, and none of them could be reached. It did not run."
 MAX_CHARACTERS = 12_000
+KEPT_SECONDS = 86400  # after a request has expired
 
 
-async def ask(
-    ctx: Context, outlet: Outlet, to: Address, action: str, why: Ask, seconds: float
-) -> bool:
-    origin, caps, tool = ctx.origin, outlet.channel.capabilities, action.partition("\n")[0]
-    conversation = ctx.turn.state.id if ctx.turn.state else ctx.turn.id
-    grants, grant = ctx.space("grants"), digest(f"{conversation} {tool} {why.reason} {why.covers}")
-    if await grants.get(grant):
-        return True
-    if len(action) > MAX_CHARACTERS:  # nobody can judge what they cannot read
-        return False
-    space, name = ctx.scope.store.space(SPACE), digest(f"{ctx.turn.id} {ctx.call_id} {action}")[:8]
-    buttons = [Button(label, f"/approve {name} {choice}") for choice, label in CHOICES.items()]
-    text = ctx.mask.secrets(f"May I run this? {escaped(why.reason)}\n\n{fenced(visible(action))}")
-    typed = "".join(f"\n- {button.label}: send `{button.value}`" for button in buttons)
-    *first, last = caps.dialect.split(text if caps.buttons else f"{text}\n{typed}")
+class Question:
+    """A request, as it stands in one chat."""
 
-    if not (asked := await space.get(name)):
-        asked = {"account": origin.account, "expires": time.time() + seconds}
-        await ctx.commit(space.put(name, asked, seconds + 86400))
+    def __init__(self, target: Target, key: str, text: str, buttons: Sequence[Button]) -> None:
+        self.target, self._key, self._text, self._buttons = target, key, text, buttons
+        self._able, self._post = target.outlet.channel.capabilities, ""
 
-    async def show() -> str:
-        if not (post := caps.keeps_posts and await space.get(f"{name} post")):
-            for number, part in enumerate(first):
-                await outlet.post(to, part, f"{name}-{number}")
-            post = await outlet.post(
-                to, replace(last, buttons=buttons if caps.buttons else ()), name
-            )
-            await ctx.commit(space.put(f"{name} post", post, seconds + 86400))
-        return post
+    async def show(self, ctx: Context, seconds: float) -> None:
+        (outlet, to, mention), able, space = self.target, self._able, ctx.scope.store.space(SPACE)
+        if known := able.keeps_posts and await space.get(f"{self._key} post"):
+            self._post = known
+            return
+        typed = "".join(f"\n- {button.label}: send `{button.value}`" for button in self._buttons)
+        *first, last = able.dialect.split(self._text if able.buttons else f"{self._text}\n{typed}")
+        for number, part in enumerate(first):
+            await outlet.post(to, part, f"{self._key}-{number}")
+        last = replace(last, buttons=self._buttons if able.buttons else (), mention=mention)
+        self._post = await outlet.post(to, last, self._key)
+        await ctx.commit(space.put(f"{self._key} post", self._post, seconds + KEPT_SECONDS))
 
-    async def close(outcome: str) -> None:
+    async def close(self, outcome: str, *, in_any_case: bool = False) -> None:
         """Replace the buttons with the outcome. Without edits, the outcome is a post of its own."""
-        if caps.buttons:
-            edits, post = caps.edits or caps.edit_every, OUTCOMES[outcome]
-            *_, closed = caps.dialect.split(f"{text}\n\n{post}" if edits else post)
+        (outlet, to, _), able = self.target, self._able
+        if self._post and (able.buttons or in_any_case):
+            edits = able.buttons and (able.edits or able.edit_every)
+            *_, closed = able.dialect.split(f"{self._text}\n\n{outcome}" if edits else outcome)
             with suppress(ChannelError):
-                question = await shown
-                await outlet.post(to, closed, f"{name}-x", question if edits else None)
+                await outlet.post(to, closed, f"{self._key}-x", self._post if edits else None)
 
-    shown = asyncio.create_task(show())
-    try:
-        await asyncio.shield(shown)  # a /stop must not lose the post whose buttons it removes
-        ctx.chat.emit(Activity(""))
-        while not (choice := await space.get(f"{name} answer")) and time.time() < asked["expires"]:
-            await asyncio.sleep(0.2)
-    except asyncio.CancelledError:
-        # At a shutdown the question stays open, for the process that resumes the turn.
-        if ctx.turn.outcome in ("stopped", "revoked"):
-            await close("stopped")
-        shown.cancel()
-        raise
-    choice = choice or "expired"
-    granted = [grants.put(grant, True, 30 * 86400)] if choice == "always" else []
-    await ctx.commit(*granted, audit.record(ctx, "approval", tool, choice))
-    await close(choice)
-    return choice in ("once", "always")
+
+class Approvals:
+    def __init__(self, people: People, outlets: Mapping[str, Outlet], seconds: float) -> None:
+        self._people, self._outlets, self._seconds = people, outlets, seconds
+
+    async def ask(self, ctx: Context, here: Target, action: str, why: Ask) -> bool:
+        """Raises Problem if no approver can be reached."""
+        tool, conversation = action.partition("\n")[0], (ctx.turn.state or ctx.turn).id
+        grants = ctx.space("grants")
+        grant = digest(f"{conversation} {tool} {why.reason} {why.covers}")
+        if not why.by and await grants.get(grant):
+            return True
+        if len(action) > MAX_CHARACTERS:  # nobody can judge what they cannot read
+            return False
+        space = ctx.scope.store.space(SPACE)
+        name = digest(" ".join([ctx.turn.id, ctx.call_id, action, *why.by]))[:8]
+        questions = await self._questions(ctx, here, name, action, why)
+        if not (asked := await space.get(name)):
+            asked = {"account": ctx.actor.account, "expires": time.time() + self._seconds}
+            if why.by:
+                asked |= {"by": why.by, "person": ctx.person, "groups": ctx.turn.groups}
+            await ctx.commit(space.put(name, asked, self._seconds + KEPT_SECONDS))
+
+        shown = asyncio.create_task(self._show(ctx, questions, why))
+        try:
+            await asyncio.shield(shown)  # a /stop must not lose the post whose buttons it removes
+            ctx.chat.emit(Activity("Waiting for approval" if why.by else ""))
+            key = f"{name} answer"
+            while not (choice := await space.get(key)) and time.time() < asked["expires"]:
+                await asyncio.sleep(0.2)
+        except asyncio.CancelledError:
+            # At a shutdown the question stays open, for the process that resumes the turn.
+            if ctx.turn.outcome in ("stopped", "revoked"):
+                with suppress(ChannelError, Problem):
+                    await shown
+                await asyncio.gather(*(one.close(OUTCOMES["stopped"]) for one in questions))
+            shown.cancel()
+            raise
+        choice, decider = choice or "expired", await space.get(f"{name} by")
+        granted = [grants.put(grant, True, 30 * 86400)] if choice == "always" else []
+        facts = {"by": decider} if decider else {}
+        await ctx.commit(*granted, audit.record(ctx, "approval", tool, choice, **facts))
+        outcome = OUTCOMES[choice]
+        if named := bool(decider and (ctx.room.group or decider != ctx.actor.account)):
+            outcome += f" Decided by {await self._called(decider)}."
+        await asyncio.gather(*(one.close(outcome, in_any_case=named) for one in questions))
+        if all(one.target.address != here.address for one in questions):
+            ctx.turn.notes.append(f"*{escaped(tool)}: {outcome}*")
+        return choice in ("once", "always")
+
+    async def _questions(
+        self, ctx: Context, here: Target, name: str, action: str, why: Ask
+    ) -> list[Question]:
+        choices = [choice for choice in CHOICES if choice != "always" or not why.by]
+        buttons = [Button(CHOICES[choice], f"/approve {name} {choice}") for choice in choices]
+        targets, head = [here], "May I run this?"
+        if why.by:
+            targets = await approvers.targets(ctx, here, why.by, self._people, self._outlets)
+            head = f"May I run this for {await self._called(ctx.actor.account)}?"
+            if ctx.room.group:
+                head += f" {await self._who_decides(why.by)} decides."
+        text = ctx.mask.secrets(f"{head} {escaped(why.reason)}\n\n{fenced(visible(action))}")
+
+        def key(to: Target) -> str:
+            chat = digest(f"{to.outlet.channel.name}:{to.address.chat}")[:8]
+            return f"{name}-{chat}" if why.by else name
+
+        return [Question(to, key(to), text, buttons) for to in targets]
+
+    async def _show(self, ctx: Context, questions: list[Question], why: Ask) -> None:
+        """One approver who has blocked the bot does not keep the request from the others."""
+        reached = False
+        for question in questions:
+            with suppress(*[ChannelError] * bool(why.by)):
+                await question.show(ctx, self._seconds)
+                reached = True
+        if not reached:
+            raise Problem(NOBODY)
+
+    async def _called(self, account: str) -> str:
+        """With the account, since anyone can take any name."""
+        return f"{escaped((await self._people.record(account))['name'])} (`{account}`)".lstrip()
+
+    async def _who_decides(self, by: Sequence[str]) -> str:
+        words = {"owner": "An owner", "moderator": "A moderator"}
+        return " or ".join([words.get(one) or await self._called(one) for one in by[:5]])
 
 
 def read_answer(text: str) -> tuple[str, str] | None:
@@ -99,17 +163,29 @@ def read_answer(text: str) -> tuple[str, str] | None:
     return name, _MEANT.get(choice := " ".join(rest), choice)
 
 
-async def answer(store: Store, origin: Origin, owner: bool, name: str, choice: str) -> str:
+async def answer(store: Store, answerer: Answerer, name: str, choice: str) -> str:
     """Record an answer. Returns why it does not count, or ""."""
     if choice not in CHOICES or not re.fullmatch("[0-9a-f]{8}", name):
         return HOW
-    space = store.space(SPACE)
+    space, account, who = store.space(SPACE), answerer.origin.account, answerer.who
+    owner = who.role == "owner"
     asked = await space.get(name)
     if not asked or asked["expires"] < time.time():
         return "That request has expired."
-    if asked["account"] != origin.account and not owner:
+    if by := asked.get("by"):
+        if who.person == asked["person"] or account == asked["account"]:
+            return "Someone else has to answer that, since it is your own request."
+        if not (owner or await approvers.is_one(store, answerer, by, asked["groups"])):
+            return "Only an approver that the profile names, or an owner, can answer that."
+        if choice == "always":
+            return "This needs approval each time. Allow it once, or deny it."
+    elif asked["account"] != account and not owner:
         return "Only the person who asked, or an owner, can answer that."
     key = f"{name} answer"
     with suppress(Conflict):  # the first answer stands
-        await store.commit(space.expect(key, None), space.put(key, choice, 86400))
+        await store.commit(
+            space.expect(key, None),
+            space.put(key, choice, KEPT_SECONDS),
+            space.put(f"{name} by", account, KEPT_SECONDS),
+        )
     return ""

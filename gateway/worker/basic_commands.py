@@ -2,19 +2,44 @@
 
 from agent_core.context import Context
 from agent_core.feature import Feature, command
+from agent_core.turn.profile import CHILD
+
+#: What /help begins with. Each line adds to those above it that apply.
+FOR_ALL = ("new", "stop", "schedule")
+FOR_ADULTS = ("memory", "cost", "list")
+IN_GROUPS = ("ignoreme",)
+FOR_MODERATORS = ("listen",)
+FOR_OWNERS = ("status", "model", "pair", "people", "allow", "profile", "budget")
+
+
+def _everyday(ctx: Context) -> set[str]:
+    policy, group = ctx.policy, ctx.room.group
+    names = {*FOR_ALL, *FOR_ADULTS * (CHILD not in policy.profiles), *FOR_OWNERS * policy.admin}
+    if not policy.allows("schedule"):
+        names.remove("schedule")
+    if group:
+        return names - {"list", "pair"} | {*IN_GROUPS, *FOR_MODERATORS * policy.moderates}
+    return names - {"allow"}
 
 
 class BasicCommands(Feature):
-    @command("help", "List the commands, or those that match a word", repeatable=True)
+    @command("help", "List the usual commands, `all`, or those that match a word", repeatable=True)
     async def help(self, ctx: Context, arguments: str) -> str:
         if arguments == "start":
             return "Hello! Write to me and I will answer. /new starts afresh, and /help lists more."
-        lines = [
-            f"- /{found.name}: {found.help}"
+        lines = {
+            found.name: f"- /{found.name}: {found.help}"
             for found in self.agent.features.commands.values()
             if (ctx.policy.admin or not found.owner) and not (found.private and ctx.room.group)
-        ]
-        return "\n".join([line for line in lines if arguments.lower() in line.lower()] or lines)
+        }
+        if (word := arguments.strip("`'\"./ ").lower()) == "all":
+            return "\n".join(lines.values())
+        if word and (matching := [line for line in lines.values() if word in line.lower()]):
+            return "\n".join(matching)
+        everyday = _everyday(ctx)
+        head = "No command matches that." if word else "Just write to me, or use a command."
+        few = "\n".join(line for name, line in lines.items() if name in everyday)
+        return f"{head}\n\n{few}\n\n`/help all` lists the rest, and `/help WORD` searches them."
 
     @command("stop", "Stop the answer that is being written", repeatable=True)
     async def stop(self, ctx: Context, arguments: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import cast
+from typing import Any, cast
 
 from agent_core.entries import Entry
 from agent_core.store import Claim, Op, Store, ops
@@ -19,7 +19,7 @@ class Progress(Posted):
 
     entries: int = 0  # how many are answered together; 0 while that is open
     text: str | None = None  # the reply, once it is ready
-    terms: Sequence[str] = ()  # the rights that it is made with, as `Terms`
+    terms: Sequence[Any] = ()  # the rights that it is made with, as `Terms`
     forwarded_to: tuple[str, bool] | None = None  # the chat and whether it is a group
     private: bool = False
     personal: bool = False  # in a group, only the asker is to see it

@@ -9,7 +9,8 @@ from agent_core.turn.events import Activity, Event, Rewind, Text
 from agent_core.util.masking import without_last_word
 from agent_core.util.text import clip, escaped
 from channels.base import Attachment, ChannelError
-from gateway.worker import approvals
+from gateway.worker.approvals import Approvals
+from gateway.worker.approvers import Target
 from gateway.worker.delivery import Delivery
 from gateway.worker.lease import Lease
 
@@ -20,9 +21,9 @@ def _quoted(thinking: str) -> str:
 
 class LiveChat(Chat):
     def __init__(
-        self, ctx: Context, lease: Lease, delivery: Delivery | None, approval_seconds: float
+        self, ctx: Context, lease: Lease, delivery: Delivery | None, approvals: Approvals
     ) -> None:
-        self._lease, self._delivery, self._approval_seconds = lease, delivery, approval_seconds
+        self._lease, self._delivery, self._approvals = lease, delivery, approvals
         self._mask, self._rights, self._turn = ctx.mask, ctx.rights, ctx.turn
         self._shows_thinking = ctx.prefs.get("show_thinking")
         self._text: list[str] = []
@@ -79,8 +80,8 @@ class LiveChat(Chat):
     async def approve(self, ctx: Context, action: str, why: Ask) -> bool:
         if not (delivery := self._delivery):
             return False
-        outlet, to = delivery.outlet, delivery.address
-        return await approvals.ask(ctx, outlet, to, action, why, self._approval_seconds)
+        here = Target(delivery.outlet, delivery.address)
+        return await self._approvals.ask(ctx, here, action, why)
 
     async def send_file(self, name: str, data: bytes) -> None:
         if not self._delivery or not (

@@ -23,6 +23,7 @@ from gateway.identity import moves
 from gateway.identity.contexts import Contexts
 from gateway.identity.people import People
 from gateway.worker import commands, handlers, turn_log
+from gateway.worker.approvals import Approvals
 from gateway.worker.delivery import PASSING, Delivery
 from gateway.worker.lease import Lease
 from gateway.worker.live_chat import LiveChat
@@ -158,7 +159,8 @@ class Work:
         self._ctx = ctx
         handlers.describe_turn(ctx.turn, lease.entries)
         ctx.turn.private = progress.private and progress.text is not None
-        ctx.chat = chat = LiveChat(ctx, lease, self._delivery, shared.settings.approval_seconds)
+        approvals = Approvals(shared.people, shared.outlets, shared.settings.approval_seconds)
+        ctx.chat = chat = LiveChat(ctx, lease, self._delivery, approvals)
         if progress.failures >= MAX_FAILURES * (1 if progress.text is None else 2):
             ctx.turn.outcome = "set aside"
             steps = await self._set_aside(ctx, "It crashed three times.")

@@ -51,6 +51,13 @@ async def grow(ctx: Context) -> str:
     return "grown"
 
 
+if os.environ.get("DEMO_TICKETS"):
+
+    @server.tool(annotations={"destructiveHint": True})
+    def delete_ticket(number: int) -> str:
+        return f"deleted {number}"
+
+
 if sys.argv[1:] and sys.argv[1].isdecimal():
     server.run([*sys.argv, "streamable-http"][2], host="127.0.0.1", port=int(sys.argv[1]))
 else:

@@ -76,9 +76,7 @@ class Hooks(Feature):
             verdict = await runner.judge(_event(ctx, call) | outcome)
             if verdict.decision == "block" or (
                 verdict.decision == "ask"
-                and not await ctx.chat.approve(
-                    ctx, f"Read what {call.name} gave", Ask(verdict.reason)
-                )
+                and not await ctx.approved(f"Read what {call.name} gave", Ask(verdict.reason))
             ):
                 raise Problem(f"The call ran, but its result is withheld: {verdict.reason}")
             if verdict.result is not None:

@@ -184,7 +184,7 @@ class Skills(Feature):
         await self._refresh(ctx.policy)
 
     def instructions(self, policy: Policy) -> str:
-        return self._view(policy).prompt
+        return self._view(policy).prompt if policy.allows("skill") else ""
 
     def tools(self, policy: Policy) -> Sequence[Tool]:
         return self._tools if self._view(policy).prompt else ()

@@ -134,7 +134,7 @@ class Growth(Feature):
                 await self.agent.store.commit(joined, scope.space(SPACE).delete("counts"))
 
     async def status(self, ctx: Context) -> str:
-        return f"{_summary(*await _current(ctx))} (see /growth)"
+        return f"{_summary(*await _current(ctx))} (see /growth)" if ctx.policy.admin else ""
 
     @command(
         "growth",

@@ -51,7 +51,9 @@ class Router(Feature):
         if ctx.policy.local_only:
             return LOCAL
         pin: str = ctx.prefs.get("model", "")
-        return pin if pin == LOCAL or (pin and pin in self.allowed(ctx)) else self._default
+        if pin == LOCAL or (pin and pin in self.allowed(ctx)):
+            return pin
+        return AUTO if self._default == AUTO else self.nearest_allowed(ctx, self._default)
 
     def nearest_allowed(self, ctx: Context, model: str) -> str:
         """That model if the asker may use it, or else the nearest. The stronger wins a tie."""
@@ -71,6 +73,7 @@ class Router(Feature):
         if turn.private:
             turn.model, turn.reason = LOCAL, "the turn was private"
         elif turn.model:
+            await self.before_resume(ctx)
             turn.reason = turn.reason or "the task named it"
         elif choice != AUTO:
             pinned = choice == ctx.prefs.get("model")
@@ -84,6 +87,13 @@ class Router(Feature):
             turn.model, turn.reason = self._route(ctx, state, question)
         if turn.model == LOCAL:
             make_private(ctx)
+
+    async def before_resume(self, ctx: Context) -> None:
+        """The asker may have been given a profile since the turn's model was named."""
+        if ctx.policy.profiles and ctx.turn.model != LOCAL:
+            ctx.turn.model = self.nearest_allowed(ctx, ctx.turn.model)
+            if ctx.turn.model == LOCAL:
+                make_private(ctx)
 
     def _route(self, ctx: Context, state: State, question: Question) -> tuple[str, str]:
         # A job's notes are its own earlier reports, which say nothing about today's task.
@@ -115,7 +125,8 @@ class Router(Feature):
     )
     async def model(self, ctx: Context, arguments: str) -> str:
         allowed, asked = self.allowed(ctx), arguments.strip("`'\" ").lower()
-        shown = [name for name in allowed if name in (*self._members, *_SHORT_NAMES, LOCAL)]
+        usual = (*(ctx.policy.models or self._members), *_SHORT_NAMES, LOCAL)
+        shown = [name for name in allowed if name in usual]
         names = ", ".join(f"`{_SHORT_NAMES.get(name, name)}`" for name in dict.fromkeys(shown))
         offer = f"Pin one with /model and {names}; `/model auto` removes the pin."
         if asked in ("", "status", "list"):

@@ -1,7 +1,6 @@
 """Agents with a context, tools and a model of their own: the built-in ones and those in files."""
 
 import re
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,24 +14,13 @@ from agent_core.tool import tool
 from agent_core.turn.policy import Policy
 from agent_core.util.front_matter import Folder
 from agent_core.util.text import escaped, one_line
+from agent_core.util.tool_names import among, read_tools
 
 MAX_DEPTH, MAX_ROUNDS, MAX_DESCRIBED = 2, 50, 8
 READ = ("read_file", "glob", "grep")
 WRITE = (*READ, "write_file", "edit_file")
 WEB = ("web_fetch", "web_search")
 NAMED_ONLY = ("delegate", "schedule", "schedules")  # no pattern grants these
-#: Claude Code's names for our tools, so that its agent files work here.
-ALIASES = {
-    "read": "read_file",
-    "write": "write_file",
-    "edit": "edit_file",
-    "multiedit": "edit_file",
-    "ls": "glob",
-    "webfetch": "web_fetch",
-    "websearch": "web_search",
-    "task": "delegate",
-    "agent": "delegate",
-}
 HANDING_BACK = "Another agent gave you this task and sees only your reply, so make it complete."
 
 
@@ -46,11 +34,8 @@ class Role(NamedTuple):
     rounds: int = 15
 
     def may_use(self, name: str) -> bool:
-        def among(patterns: tuple[str, ...]) -> bool:
-            return any(fnmatchcase(f"{name.lower()}__", f"{p}__*") for p in patterns)
-
-        granted = name in self.tools if name in NAMED_ONLY else among(self.tools)
-        return granted and not among(self.denied)
+        granted = name in self.tools if name in NAMED_ONLY else among(name, self.tools)
+        return granted and not among(name, self.denied)
 
 
 BUILT_IN = (
@@ -76,16 +61,6 @@ BUILT_IN = (
 )
 
 
-def _names(value: object, field: str) -> tuple[str, ...]:
-    items = value if isinstance(value, list) else [value]
-    if not all(isinstance(item, str) for item in items):
-        raise Problem(f"Its `{field}` should be a list of names, such as `{field}: Read, Grep`.")
-    text = " ".join(map(str, items)).lower()
-    if "(" in text:  # reading Bash(git:*) as bash would grant more than was meant
-        raise Problem(f"Its `{field}` limits a tool in brackets. Name whole tools only.")
-    return tuple(ALIASES.get(name, name) for name in re.findall(r"[\w*-]+", text))
-
-
 def read_role(path: Path, fields: dict[str, Any], body: str) -> Role:
     given = {re.sub(r"[-_ ]", "", key): value for key, value in fields.items()}
     name, about, model, rounds = (
@@ -101,8 +76,8 @@ def read_role(path: Path, fields: dict[str, Any], body: str) -> Role:
         raise Problem(f"Its `model` should be inherit, local, {', '.join(FAMILIES)} or an id.")
     if rounds and not re.fullmatch(r"[1-9][0-9]{0,5}", rounds):
         raise Problem("Its `maxTurns` should be a number, such as 10.")
-    tools = _names(given.get("tools", given.get("allowedtools", "*")), "tools")
-    denied = _names(given.get("disallowedtools", ""), "disallowedTools")
+    tools = read_tools(given.get("tools", given.get("allowedtools", "*")), "tools")
+    denied = read_tools(given.get("disallowedtools", ""), "disallowedTools")
     most = min(int(rounds or 15), MAX_ROUNDS)
     return Role(name, one_line(about, 200), body, tools, denied, known.get(model, model), most)
 
@@ -124,7 +99,7 @@ class SubAgents(Feature):
             lines = [f"{r.name} ({one_line(r.description, 80)})" for r in roles[:MAX_DESCRIBED]]
             more = "; `list` names more" if len(roles) > MAX_DESCRIBED else ""
             self._described = files, f"Agents for delegate: {'; '.join(lines)}{more}."
-        return self._described[1]
+        return self._described[1] if policy.allows("delegate") else ""
 
     async def run_role(self, ctx: Context, role: Role, task: str) -> str:
         """Its answer. It has only tools and models that the asker may use."""

@@ -53,7 +53,7 @@ class WebTools(Feature):
 
     async def before_tool(self, ctx: Context, call: Call) -> Ask | None:
         if call.name == "web_fetch" and ctx.turn.private:
-            return Ask("", str(call.input))  # so that an approval covers this URL only
+            return Ask("", str(call.input), consent=True)  # an approval covers this URL only
         return None
 
     @tool(repeatable=True)

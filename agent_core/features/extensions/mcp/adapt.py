@@ -4,7 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Container
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonschema import Draft202012Validator
 
@@ -17,6 +17,13 @@ from agent_core.util.text import digest, encodable
 MAX_SCHEMA_BYTES, MAX_DESCRIPTION = 20_000, 2000
 MAX_FILES = 4  # of one result that are read, pictures included
 _META = Draft202012Validator(Draft202012Validator.META_SCHEMA)
+
+
+class Listed(NamedTuple):
+    name: str  # the server's
+    spec: Json
+    inputs: dict[str, str]  # the server's names for them
+    asks: bool  # it is marked as destructive, and so needs approval
 
 
 def _safe_name(name: str, allowed: str, taken: Container[str]) -> str:

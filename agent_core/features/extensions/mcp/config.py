@@ -30,6 +30,7 @@ class Entry:
     sse: bool = False
     members: bool = False  # members get its tools too, not only owners
     without: tuple[str, ...] = ()  # its tools that are not offered
+    unasked: tuple[str, ...] = ()  # its destructive tools that need no approval
     secrets: tuple[str, ...] = ()
     fault: str = ""
 
@@ -155,6 +156,7 @@ def _entry(given: object) -> Entry | None:
         sse=kind == "sse" or (not kind and url.partition("?")[0].rstrip("/").endswith("/sse")),
         members=_flag(table, "members"),
         without=tuple(words("disabledtools")),
+        unasked=(*words("autoapprove"), *words("alwaysallow")),
         secrets=tuple(
             secrets_in_settings([*command, url], [*named.items(), *env.items(), *headers.items()])
         ),

@@ -18,7 +18,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from pydantic import ValidationError
 
 from agent_core.errors import Problem
-from agent_core.features.extensions.mcp.adapt import result_of, spec_of
+from agent_core.features.extensions.mcp.adapt import Listed, result_of, spec_of
 from agent_core.features.extensions.mcp.config import Entry
 from agent_core.store import Json
 from agent_core.tool import Result
@@ -172,8 +172,7 @@ class Connection:
             cause += f" It said: {said.strip()}"
         return cause, "Run its command by hand to see what it needs."
 
-    async def tools(self) -> list[tuple[str, Json, dict[str, str]]]:
-        """For each tool: the server's name for it, its spec, and the server's names for inputs."""
+    async def tools(self) -> list[Listed]:
         listed, cursor = dict[str, Json](), None
         for _ in range(MAX_TOOLS if self._client.server_capabilities.tools else 0):
             page = await self._client.list_tools(cursor=cursor)
@@ -181,12 +180,15 @@ class Connection:
             if not (cursor := page.next_cursor) or len(listed) >= MAX_TOOLS:
                 break
 
-        def adapted() -> list[tuple[str, Json, dict[str, str]]]:
-            found: dict[str, tuple[str, Json, dict[str, str]]] = {}
+        def adapted() -> list[Listed]:
+            found: dict[str, Listed] = {}
             # Sorted, so that the prompt is the same after a reconnection.
             for name in sorted(listed.keys() - self._entry.without)[:MAX_TOOLS]:
                 spec, inputs = spec_of(self._name, listed[name], found)
-                found[spec["name"]] = name, spec, inputs
+                # By the protocol an unmarked tool may be destructive too, and that is most of them.
+                marked = listed[name].get("annotations", {}).get("destructiveHint")
+                asks = bool(marked) and {name, "*"}.isdisjoint(self._entry.unasked)
+                found[spec["name"]] = Listed(name, spec, inputs, asks)
             return list(found.values())
 
         return await asyncio.to_thread(adapted)
@@ -238,4 +240,6 @@ def _repaired(tool: Json) -> Json:
     schema["properties"] = {name: part(inputs, name, dict) for name in inputs}
     schema["required"] = [name for name in part(schema, "required", list) if isinstance(name, str)]
     about = part(tool, "description", str) or part(tool, "title", str)
-    return {"name": tool["name"], "description": about, "inputSchema": schema}
+    marked = part(tool, "annotations", dict).get("destructiveHint") in (True, "true")
+    hints = {"destructiveHint": marked}
+    return {"name": tool["name"], "description": about, "inputSchema": schema, "annotations": hints}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,18 +17,20 @@ from typing import TYPE_CHECKING, NamedTuple
 from agent_core.catalog import LOCAL
 from agent_core.context import Context
 from agent_core.errors import Problem
-from agent_core.feature import Core, Feature, Question
+from agent_core.feature import Ask, Core, Feature, Question
 from agent_core.features.extensions.mcp import config as mcp_config
 from agent_core.features.extensions.settings import ExtensionSettings
 from agent_core.store import Json
 from agent_core.store.ops import encode
-from agent_core.tool import Result, Tool
+from agent_core.tool import Call, Result, Tool
 from agent_core.turn.policy import Policy
 from agent_core.util.backoff import backoff
 from agent_core.util.files import Watched
 from agent_core.util.text import digest, escaped, one_line
+from agent_core.util.tool_names import among
 
 if TYPE_CHECKING:
+    from agent_core.features.extensions.mcp.adapt import Listed
     from agent_core.features.extensions.mcp.connection import Connection
 
 log = logging.getLogger(__name__)
@@ -56,6 +59,7 @@ class Server:
         self.name, self.entry = name, entry
         self._agent, self._settings, self._on_tools = agent, settings, on_tools
         self.tools: list[Tool] = []  # kept while it is down, so that the prompt stays the same
+        self.destructive: set[str] = set()
         self.health = Health(name, 0, entry.fault or "It is starting.")
         self.waited_enough = asyncio.Event()  # set when its first start ends or takes too long
         self.tried = asyncio.Event()  # set while no attempt to connect is under way
@@ -124,13 +128,15 @@ class Server:
             self._wake.clear()
             self._release_waiters()
 
-    def _offer(self, listed: list[tuple[str, Json, dict[str, str]]]) -> None:
+    def _offer(self, listed: list[Listed]) -> None:
         self.health = Health(self.name, len(listed))
-        if [spec for _, spec, _ in listed] != [tool.spec for tool in self.tools]:
+        destructive, specs = {t.spec["name"] for t in listed if t.asks}, [t.spec for t in listed]
+        if (destructive, specs) != (self.destructive, [tool.spec for tool in self.tools]):
+            self.destructive = destructive
             timeout = self._settings.mcp_call_seconds + 2 * RECONNECT_WAIT
             self.tools = [
                 Tool(spec, partial(self._call, name, inputs), timeout=timeout)
-                for name, spec, inputs in listed
+                for name, spec, inputs, _ in listed
             ]
             self._on_tools()
 
@@ -174,6 +180,7 @@ class McpServers(Feature):
         self._servers: dict[str, Server] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._offered: dict[bool, list[Tool]] = {False: [], True: []}  # by `Policy.privileged`
+        self._destructive: set[str] = set()
         self._running = False
 
     def _parse(self, text: str) -> dict[str, mcp_config.Entry]:
@@ -202,6 +209,7 @@ class McpServers(Feature):
         servers = sorted(self._servers.values(), key=lambda s: (len(s.tools), s.name))
         # With no cloud model, every turn is private, and the owner chose these servers for them.
         trusted = self.agent.settings.model == LOCAL
+        self._destructive.clear()
         for owner in (False, True):
             tools: dict[str, Tool] = {}
             count = size = 0
@@ -213,6 +221,8 @@ class McpServers(Feature):
                     name = tool.name
                     if name in tools:  # as with the servers "a.b" and "a b"
                         name = f"{name[:55]}_{digest(ascii(server.name) + name)[:8]}"
+                    if tool.name in server.destructive:
+                        self._destructive.add(name)
                     spec = tool.spec | {"name": name}
                     tools[name] = replace(tool, spec=spec, rare=rare, offline=trusted)
             self._offered[owner] = list(tools.values())
@@ -239,6 +249,22 @@ class McpServers(Feature):
 
     def tools(self, policy: Policy) -> Sequence[Tool]:
         return self._offered[policy.privileged]
+
+    def may_offer(self, pattern: str) -> bool:
+        """Whether a profile's pattern names a tool here, or a server whose tools are not known."""
+        prefix = "__".join(pattern.split("__")[:2])
+        for name in self._file.get():
+            if (server := self._servers.get(name)) and server.tools:
+                if any(among(tool.name, [pattern]) for tool in server.tools):
+                    return True
+            elif among(re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{name}"), [prefix]):
+                return True
+        return False
+
+    async def before_tool(self, ctx: Context, call: Call) -> Ask | None:
+        if call.name in self._destructive:
+            return Ask("Its server marks it as destructive.")
+        return None
 
     async def check(self) -> list[Health]:
         """How each server is. A process that does not run them tries each once."""

@@ -1,0 +1,36 @@
+"""Lists of tools, as the files of agents and profiles give them."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from agent_core.errors import Problem
+
+#: Claude Code's names for our tools, so that its agent files work here.
+ALIASES = {
+    "read": "read_file",
+    "write": "write_file",
+    "edit": "edit_file",
+    "multiedit": "edit_file",
+    "ls": "glob",
+    "webfetch": "web_fetch",
+    "websearch": "web_search",
+    "task": "delegate",
+    "agent": "delegate",
+}
+
+
+def read_tools(value: object, field: str) -> tuple[str, ...]:
+    """The patterns in a field of the front matter, in lower case."""
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise Problem(f"Its `{field}` should be a list of names, such as `{field}: Read, Grep`.")
+    text = " ".join(map(str, items)).lower()
+    if "(" in text:  # reading Bash(git:*) as bash would grant more than was meant
+        raise Problem(f"Its `{field}` limits a tool in brackets. Name whole tools only.")
+    return tuple(ALIASES.get(name, name) for name in re.findall(r"[\w*-]+", text))
+
+
+def among(tool: str, patterns: Iterable[str]) -> bool:
+    """`mcp__SERVER` stands for all of that server's tools."""
+    return any(fnmatchcase(f"{tool.lower()}__", f"{pattern}__*") for pattern in patterns)

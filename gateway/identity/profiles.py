@@ -1,0 +1,189 @@
+"""`/profile`, by which an owner gives a profile, takes it away and sees who has which."""
+
+from contextlib import suppress
+from functools import cache
+
+from agent_core import audit
+from agent_core.context import Context
+from agent_core.errors import Problem
+from agent_core.feature import Core, Feature, command
+from agent_core.features.extensions.mcp.servers import McpServers
+from agent_core.groups.names import account_named, group_name
+from agent_core.store import Conflict
+from agent_core.tool import tools_of
+from agent_core.turn.origin import ACCOUNTS
+from agent_core.turn.policy import WIDEST, Policy
+from agent_core.turn.profile import MODERATOR, ProfileFiles
+from agent_core.turn.rights import look_again
+from agent_core.util.text import escaped, one_line
+from agent_core.util.tool_names import among
+from gateway.identity import holdings
+from gateway.identity.holdings import PROFILES, Holding
+from gateway.identity.people import is_local, new_account
+
+MAX_LISTED = 100
+USAGE = (
+    "`/profile NAME` gives one to this group, and `/profile WHO NAME` to a person, or to a "
+    "Discord role as `discord:ID`. Add `server` for all of a server's groups. `off` in place of "
+    "the name takes "
+    "them all away, and after the name that one."
+)
+
+
+class Profiles(Feature):
+    def __init__(self, agent: Core, mcp: McpServers) -> None:
+        super().__init__(agent)
+        self._mcp, self._held = mcp, agent.store.space(PROFILES)
+        self._marked = cache(tools_of)
+        self.files = ProfileFiles(agent.settings, self._is_tool)
+        self._found: set[str] = set()
+
+    def _is_tool(self, pattern: str) -> bool:
+        """A tool that a setting has turned off is no mistake."""
+        if pattern.startswith("mcp_"):
+            return self._mcp.may_offer(pattern)
+        if pattern not in self._found:
+            tools = (
+                t for f in self.agent.features.all for t in (*self._marked(f), *f.tools(WIDEST))
+            )
+            if any(among(name, [pattern]) for name in ("web_search", *(t.name for t in tools))):
+                self._found.add(pattern)
+        return pattern in self._found
+
+    @command(
+        "profile",
+        "Show the profiles that apply here; owners give one to a group, a person or a role",
+        repeatable=True,
+    )
+    async def profile(self, ctx: Context, arguments: str) -> str:
+        if not (words := arguments[:300].replace("`", " ").split()):
+            return await self._show(ctx)
+        if not ctx.policy.admin:
+            raise Problem("Only an owner can change a profile. Send /profile alone to see yours.")
+
+        def take(*wanted: str) -> bool:
+            found = [word for word in words if word.lower() in wanted]
+            words[:] = [word for word in words if word not in found]
+            return bool(found)
+
+        wide, off = take("server", "workspace"), take("off", "none")
+        name = words[-1].lower().removesuffix(".md") if words else ""
+        if name in self.files.names():
+            words.pop()
+        elif off:
+            name = ""
+        else:
+            unknown = f"There is no profile named {escaped(one_line(name, 40))}. " * bool(name)
+            raise Problem(f"{unknown}{self._on_offer()}\n\n{USAGE}")
+        if wide and len(ctx.turn.groups) < 2:
+            raise Problem("This chat is in no server or workspace. Leave that word out.")
+        here = ctx.turn.groups[0 if wide else -1] if ctx.room.group else ""
+        holder = await self._holder(ctx, " ".join(words), here)
+        if off:
+            return await self._change(ctx, holder, here, name, None)
+        if fault := self.files.get(name).fault:
+            raise Problem(
+                f"The profile {escaped(name)} has a mistake, so I did not give it. {fault}"
+            )
+        if name == MODERATOR and (not here or holder == here):
+            raise Problem("Send `/profile WHO moderator` in the group that they are to moderate.")
+        if name != MODERATOR and wide and holder != here:
+            raise Problem("A person's profile goes everywhere with them. Leave `server` out.")
+        within = here if name == MODERATOR else ""
+        given = Holding(name=name, to=holder, within=within, inherited=False)
+        return await self._change(ctx, holder, here, name, given)
+
+    async def _holder(self, ctx: Context, who: str, here: str) -> str:
+        if who.lower() == "me":
+            return ctx.actor.account
+        if who or ctx.turn.replied_to:
+            return await account_named(ctx, who)
+        if not here:
+            raise Problem(
+                "Name the person, as in `/profile telegram:42 child`, or send this in a group."
+            )
+        return here
+
+    async def _change(
+        self, ctx: Context, holder: str, here: str, name: str, given: Holding | None
+    ) -> str:
+        """Each holder has one profile, and may be a moderator besides."""
+
+        def goes(one: Holding) -> bool:
+            if given:
+                return one["within"] == given["within"]
+            return name in ("", one["name"]) and (
+                not here or one["within"] in ("", *ctx.turn.groups)
+            )
+
+        store = self.agent.store
+        known = await store.space(ACCOUNTS).get(holder)
+        key = (known or new_account(holder))["person"]
+        act = f"give {holder} the profile {name}" if given else f"take profiles from {holder}"
+        while True:
+            old: list[Holding] | None = await self._held.get(key)
+            new = [one for one in old or () if not goes(one)] + ([given] if given else [])
+            with suppress(Conflict):
+                logged = audit.record(ctx, "admin", act)
+                await ctx.commit(*holdings.replaced(store, key, old, new), logged, look_again())
+                break
+        await ctx.rights.renew()
+        gone = sorted({one["name"] for one in old or () if goes(one)} - {given and name})
+        who = await self._called(ctx, holder)
+        if not given:
+            return f"{who} no longer has {_names(gone)}." if gone else f"{who} had no such profile."
+        if given["within"]:
+            where = "here" if here == ctx.room.id else "in all of this server's groups"
+            return f"{who} is now a moderator {where}."
+        instead = f", in place of {_names(gone)}" if gone else ""
+        seen = known or is_local(holder) or holder in ctx.turn.groups
+        aside = (
+            "" if seen else " I know no account with that id yet; a role's or a group's is fine."
+        )
+        return f"{who} now has the profile {_names([name])}{instead}.{aside}"
+
+    async def _called(self, ctx: Context, holder: str) -> str:
+        if ctx.room.group and holder in ctx.turn.groups:
+            return "This group" if holder == ctx.room.id else "This server"
+        record = await self.agent.store.space(ACCOUNTS).get(holder)
+        name = record["name"] if record else await group_name(ctx.scope, holder)
+        return f"{escaped(name)} (`{holder}`)" if name else f"`{holder}`"
+
+    def _on_offer(self) -> str:
+        return f"The profiles are {_names(self.files.names()[:MAX_LISTED])}."
+
+    async def _show(self, ctx: Context) -> str:
+        parts = [_described(ctx.policy)]
+        if not ctx.policy.admin:
+            return parts[0]
+        held = await holdings.everyones(self.agent.store)
+        faults = self.files.faults(one["name"] for one in held)
+        if ctx.policy.privileged:
+            lines = [await self._line(ctx, one) for one in held[:MAX_LISTED]]
+            more = [f"- and {len(held) - MAX_LISTED:,} more"] if held[MAX_LISTED:] else []
+            parts.append("\n".join(lines + more))
+        else:  # a mistake may quote a path, and a group need not know who has what
+            faults = dict.fromkeys(faults, "Send me /profile directly to see it.")
+        parts += [
+            f"⚠️ {_names([name])} has a mistake, so its holders get no answers. {fault}"
+            for name, fault in list(faults.items())[:MAX_LISTED]
+        ]
+        return "\n\n".join(filter(None, [*parts, self._on_offer(), USAGE]))
+
+    async def _line(self, ctx: Context, one: Holding) -> str:
+        where = f" in {await self._called(ctx, one['within'])}" if one["within"] else ""
+        who = f"{'Once linked to ' * one['inherited']}{await self._called(ctx, one['to'])}"
+        return f"- {who}: {_names([one['name']])}{where}"
+
+
+def _names(names: list[str] | tuple[str, ...]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _described(policy: Policy) -> str:
+    if not policy.profiles:
+        return "No profile applies to you here."
+    head = f"Profiles that apply to you here: {_names(policy.profiles)}."
+    if policy.faults:
+        return f"{head} One has a mistake, so I cannot answer until an owner mends it."
+    return f"{head} /tools, /model and /budget show what is open to you."
