@@ -28,6 +28,8 @@ from agent_core.features.subagents.delegation import SubAgents
 from agent_core.features.subagents.swarm import Swarms
 from agent_core.features.tools.attachments import Attachments
 from agent_core.features.tools.file_tools import FileTools
+from agent_core.features.tools.group_files import GroupFiles
+from agent_core.features.tools.housekeeping import Housekeeping
 from agent_core.features.tools.saving import SaveAttachments
 from agent_core.features.tools.shell import Shell
 from agent_core.features.tools.web import WebTools
@@ -64,6 +66,7 @@ class BuiltIn:
     ) -> None:
         self.reach = Reach(platforms.can_read)
         workspaces, router = Workspaces(agent, settings), Router(agent, agent.prompt)
+        group_files = GroupFiles(agent, workspaces, self.reach)
         self.plugins, self.sandbox = Plugins(agent), Sandbox(agent, settings)
         self.skills = Skills(agent, settings.skill_folders, self.sandbox)
         self.mcp_servers = McpServers(agent, settings)
@@ -90,12 +93,13 @@ class BuiltIn:
             *([Hooks(agent, settings.hooks)] if settings.hooks else []),
             *(self.plugins, *self.plugins.features, self.skills, self.mcp_servers),
             *(workspaces, self.sandbox, Shell(agent, settings, workspaces, self.sandbox)),
-            *(FileTools(agent, workspaces), WebTools(agent, settings)),
+            Housekeeping(agent, workspaces),
+            *(FileTools(agent, workspaces, group_files), WebTools(agent, settings)),
             Attachments(agent, settings, workspaces, agent.ledger),  # read before a turn is routed
             GroupReading(agent, self.reach, workspaces),
             *(PrivateTurns(agent), router, Thinking(agent, router), self.spending),
             # Only now is it settled whether the turn is private, on which all of these depend.
-            SaveAttachments(agent, workspaces),
+            *(SaveAttachments(agent, workspaces), group_files),
             *(consent, Opening(agent, people, platforms, consent)),
             *(self.persona, self.memory, MemoryCommands(agent, self.memory, contexts.upkeep)),
             Erase(agent, self.memory, people),

@@ -27,6 +27,7 @@ GROUP_ACCOUNTS = "group-accounts"
 MAX_GROUPS, MAX_LOOKED_AT = 20, 500  # a direct chat reaches those that its person last wrote in
 UNCONFIRMED_SECONDS = 7 * 86400
 ASK_SECONDS = 5
+MAX_ITEMS = 12  # lines that count as typed if one message holds them all
 #: Data that holds nobody's words but the asker's, by its source.
 OWN_MEMORIES, GROUP_NAMES = "memories of this person", "their groups"
 _OTHERS_WORDS = re.compile(
@@ -135,9 +136,12 @@ def say_shared(ctx: Context, whom: str, text: str) -> None:
 async def _may_be_steered(ctx: Context, text: str) -> bool:
     conversation = await Conversation.current(ctx)
     records = [record for _, record in await conversation.visible()]
-    typed = (spoken(record) for record in records[-40:] if record["role"] == "user")
-    if (bare := _bare(text)) and any(f" {bare} " in f" {_bare(words)} " for words in typed):
-        return False
+    typed = [f" {_bare(spoken(record))} " for record in records[-40:] if record["role"] == "user"]
+    # "Add milk and eggs" makes two lines of a list, and a change to a file has + and - before them.
+    items = [_bare(re.sub("^[+-] ", "", line)) for line in text.splitlines()]
+    for parts in ([_bare(text)], items if len(items) <= MAX_ITEMS else []):
+        if any(parts) and any(all(f" {part} " in words for part in parts) for words in typed):
+            return False
     # A summary, a sub-agent's view and a group's transcript may hold anybody's words.
     unknown = conversation.view.summary or ctx.depth or ctx.room.group
     return bool(unknown) or any(_is_foreign(b) for record in records for b in record["content"])

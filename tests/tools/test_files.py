@@ -5,6 +5,7 @@ import psutil
 import pytest
 
 from agent_core.errors import Problem
+from agent_core.features.tools.housekeeping import Housekeeping
 from agent_core.features.tools.quota import Quota
 from agent_core.features.tools.workspace import Workspaces
 from tests.in_process import feature
@@ -112,7 +113,7 @@ async def test_a_write_past_the_quota_is_refused_and_the_old_file_stays(hands):
 async def test_linking_keeps_both_peoples_files_and_erasing_removes_them(hands):
     hands = await hands()
     spaces, two, three = (
-        feature(hands.gateway, Workspaces),
+        feature(hands.gateway, Housekeeping),
         *[await hands.turn(user) for user in (2, 3)],
     )
     for ctx, text in ((two, "two"), (three, "three")):

@@ -2,33 +2,41 @@
 
 import asyncio
 import os
+from pathlib import PurePath
 
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Ask, Block, Core, Feature
-from agent_core.features.tools import child
-from agent_core.features.tools.reading import readable
+from agent_core.features.tools import child, unseen
+from agent_core.features.tools.group_files import EARLIER, GROUPS, GroupFiles
+from agent_core.features.tools.reading import page, readable
 from agent_core.features.tools.rewriting import edited, rewritten
 from agent_core.features.tools.text_files import NOT_TEXT, TextFile, check_replaceable
-from agent_core.features.tools.workspace import Location, Workspaces, os_errors_as_problems
+from agent_core.features.tools.workspace import Changed, Location, Workspaces, os_errors_as_problems
+from agent_core.groups.reach import say_shared
 from agent_core.privacy.private_paths import Rules
 from agent_core.tool import Call, Result, tool
 from agent_core.util import paths
 from agent_core.util.masking import MASK
-from agent_core.util.text import encodable
+from agent_core.util.text import as_data, encodable
 
 MAX_BYTES = 50 * 2**20
 MAX_TO_APPROVE = 11_000  # characters that a request for approval can show
+UNSEEN = (
+    "Nothing was written: others share this file, and this turn has not seen what it holds now, "
+    "which follows. Write again with what should stay, or use edit_file."
+)
 
 
 class FileTools(Feature):
-    def __init__(self, agent: Core, workspaces: Workspaces) -> None:
+    def __init__(self, agent: Core, workspaces: Workspaces, groups: GroupFiles) -> None:
         super().__init__(agent)
-        self._workspaces = workspaces
+        self._workspaces, self._groups = workspaces, groups
 
     async def before_tool(self, ctx: Context, call: Call) -> Block | Ask | None:
         opened, path = self._workspaces.opened(ctx), call.input.get("path")
         writes = opened and call.name in ("write_file", "edit_file") and isinstance(path, str)
+        writes = writes and not self._groups.covers(ctx, str(path))
         if writes and (place := self._workspaces.target(ctx, str(path))).base == opened:
             call.input["path"] = place.shown  # links are resolved, so the real file is shown
             if sum(len(str(value)) for value in call.input.values()) > MAX_TO_APPROVE:
@@ -36,32 +44,61 @@ class FileTools(Feature):
             return Ask(f"It changes a file in {opened}.")
         return None
 
-    async def _read(self, place: Location) -> bytes:
-        with os_errors_as_problems(place.shown):
-            return await asyncio.to_thread(paths.read, place.path, MAX_BYTES)
+    async def _access(self, ctx: Context, path: str) -> Location:
+        return self._workspaces.access(ctx, *await self._groups.split(ctx, path))
+
+    async def _read(self, ctx: Context, place: Location) -> bytes:
+        try:
+            with os_errors_as_problems(place.shown):
+                return await asyncio.to_thread(paths.read, place.path, MAX_BYTES)
+        finally:  # after an error too, which would tell a new file from none
+            await self._groups.require_reach(ctx, place)
 
     @tool(repeatable=True, offline=True)
     async def read_file(self, ctx: Context, path: str, offset: int = 0) -> Result:
         """Read a workspace file: text, image, PDF or office."""
-        return await readable(ctx, await self._read(self._workspaces.access(ctx, path)), offset)
+        data = await self._read(ctx, place := await self._access(ctx, path))
+        result = await readable(ctx, data, offset)
+        if self._workspaces.is_shared(place.base):
+            unseen.met(ctx, place.path, data)
+        return result
 
     @tool(repeatable=True, exclusive=True, offline=True)
-    async def write_file(self, ctx: Context, path: str, content: str, literal: bool = False) -> str:
+    async def write_file(
+        self, ctx: Context, path: str, content: str, literal: bool = False
+    ) -> str | Result:
         """Create or replace a workspace file."""
-        place, text = self._workspaces.target(ctx, path), encodable(content)
-        source = self._source(ctx, path, place) if MASK in text else place
-        there = os.path.isfile(source.path)
-        wanted = there and (MASK in text or os.path.getsize(source.path) <= MAX_BYTES)
-        check_replaceable(present := await self._read(source) if wanted else b"", text)
-        was = await TextFile.of(ctx.person, present)
-        if MASK in text:
-            text = await asyncio.to_thread(
-                rewritten, self.agent.mask, was.text, text, literal=literal
-            )
-        await self._workspaces.write(ctx, place, data := was.replaced(text))
-        kept = f" Its secrets are still there, where you wrote {MASK}." * (
-            text != encodable(content)
-        )
+        name, top = await self._groups.split(ctx, path)
+        place, given = self._workspaces.target(ctx, name, top), encodable(content)
+        shared = self._workspaces.is_shared(place.base)
+        while True:
+            text, exists = given, os.path.lexists(place.path)
+            source = self._source(ctx, name, top, place) if MASK in text else place
+            there = os.path.isfile(source.path)
+            wanted = there and (MASK in text or os.path.getsize(source.path) <= MAX_BYTES)
+            present = await self._read(ctx, source) if wanted or (shared and exists) else b""
+            check_replaceable(present, text)
+            was = await TextFile.of(ctx.person, present)
+            if MASK in text:
+                mask = self.agent.mask
+                text = await asyncio.to_thread(rewritten, mask, was.text, text, literal=literal)
+            data = was.replaced(text)
+            if not shared:
+                await self._workspaces.write(ctx, place, data)
+                break
+            if exists and data == present:  # as when this call is repeated after a crash
+                break
+            if exists and not unseen.has_seen(ctx, place.path, present):
+                unseen.met(ctx, place.path, present)
+                # As data of its own: what write_file says counts as free of other people's words.
+                shown = as_data("that file", page(was.text, 0) or f"{len(present):,} bytes")
+                return Result(UNSEEN, is_error=True, note=shown)
+            before = was.text if exists else ""
+            if await self._write(ctx, place, present if exists else None, data, (before, text)):
+                break
+        if shared:
+            unseen.met(ctx, place.path, data)
+        kept = f" Its secrets are still there, where you wrote {MASK}." * (text != given)
         return f"Wrote {len(data):,} bytes to {place.shown}.{kept}"
 
     @tool(exclusive=True, offline=True)
@@ -69,36 +106,71 @@ class FileTools(Feature):
         self, ctx: Context, path: str, old: str, new: str, all: bool = False, literal: bool = False
     ) -> str:
         """Replace exact text that occurs once, or all of it."""
-        place = self._workspaces.target(ctx, path)
-        data = await self._read(self._source(ctx, path, place))
-        if not (was := await TextFile.of(ctx.person, data)).encoding:
-            raise Problem(NOT_TEXT)
-        old, new = encodable(old), encodable(new)
-        if 0 < was.text.count("\r\n") == was.text.count("\n"):
-            old, new = (text.replace("\r\n", "\n").replace("\n", "\r\n") for text in (old, new))
-        text, count = await asyncio.to_thread(
-            edited, self.agent.mask, was.text, old, new, every=all, literal=literal, most=MAX_BYTES
-        )
-        await self._workspaces.write(ctx, place, was.edited(text))
+        name, top = await self._groups.split(ctx, path)
+        place = self._workspaces.target(ctx, name, top)
+        while True:
+            present = await self._read(ctx, source := self._source(ctx, name, top, place))
+            if not (was := await TextFile.of(ctx.person, present)).encoding:
+                raise Problem(NOT_TEXT)
+            pair = [encodable(old), encodable(new)]
+            if 0 < was.text.count("\r\n") == was.text.count("\n"):
+                pair = [text.replace("\r\n", "\n").replace("\n", "\r\n") for text in pair]
+            given = self.agent.mask, was.text, pair[0], pair[1]
+            text, count = await asyncio.to_thread(
+                edited, *given, every=all, literal=literal, most=MAX_BYTES
+            )
+            data, expected = was.edited(text), present if source.path == place.path else None
+            if await self._write(ctx, place, expected, data, (was.text, text)):
+                break
+        if self._workspaces.is_shared(place.base):
+            unseen.met(ctx, place.path, data, shown=unseen.has_seen(ctx, source.path, present))
         return f"Replaced {count} in {place.shown}."
 
-    def _source(self, ctx: Context, path: str, target: Location) -> Location:
+    async def _write(
+        self, ctx: Context, place: Location, was: bytes | None, data: bytes, texts: tuple[str, str]
+    ) -> bool:
+        """False if someone else wrote first. `texts` are the file's, before and after."""
+        shared = await self._groups.permit(ctx, place, *texts, new=was is None)
+        try:
+            await self._workspaces.write(ctx, place, data, was)
+        except Changed:
+            return False
+        if shared:
+            say_shared(ctx, *shared)
+        return True
+
+    def _source(self, ctx: Context, name: str, top: Location | None, target: Location) -> Location:
         """The file to edit from. A private turn's first edit copies the shared file to `target`."""
-        return target if os.path.exists(target.path) else self._workspaces.access(ctx, path)
+        return target if os.path.lexists(target.path) else self._workspaces.access(ctx, name, top)
 
     async def _find(self, ctx: Context, path: str, wanted: str, regex: str | None) -> str:
-        place = self._workspaces.access(ctx, path)
-        base = place.base
-        hidden = Rules((), base) if ctx.turn.private else self._workspaces.rules(ctx, base)
-        where = place.path, place.relative, place.shown
-        return str(
-            await child.call(ctx.person, "search.find", *where, hidden, wanted, regex, seconds=10)
-        )
+        everywhere = self._groups.covers(ctx, path) and PurePath(path) == GROUPS
+        places = await self._groups.all(ctx) if everywhere else [await self._access(ctx, path)]
+        if everywhere:  # each group is searched from its own top
+            wanted = wanted.lstrip("/").removeprefix("*/") or "*"
+        trees, remarks = [], []
+        for place in places:
+            base, only = place.base, await self._groups.within_reach(ctx, place)
+            if place.relative and not place.relative.endswith("/"):
+                await self._groups.require_reach(ctx, place)
+            hidden = Rules((), base) if ctx.turn.private else self._workspaces.rules(ctx, base)
+            trees.append((place.path, place.relative, place.shown, hidden, only))
+            if only is not None:
+                remarks.append(f"[{place.shown}: as of this person's last message there.]")
+            elif everywhere:
+                remarks.append(f"[{place.shown}: {'a group' if place.group else EARLIER}.]")
+        found = await child.call(ctx.person, "search.find", trees, wanted, regex, seconds=10)
+        for place, (*_, only) in zip(places, trees, strict=True):
+            if only and not only <= (await self._groups.within_reach(ctx, place) or set()):
+                raise Problem(f"{place.shown} changed meanwhile. Search again.")
+        return "\n".join([found, *remarks])
 
     @tool(repeatable=True, offline=True)
     async def glob(self, ctx: Context, pattern: str, path: str = ".") -> str:
         """List files matching a pattern like *.py."""
-        if pattern.startswith("/"):
+        if PurePath(pattern) == GROUPS:
+            path, pattern = pattern, "*"
+        elif pattern.startswith("/"):
             start = pattern.partition("*")[0].rpartition("/")[0]
             path, pattern = start or "/", pattern[len(start) :]
         return await self._find(ctx, path, pattern, None)
@@ -111,8 +183,8 @@ class FileTools(Feature):
     @tool(exclusive=True, timeout=300, offline=True)
     async def send_file(self, ctx: Context, path: str) -> str:
         """Send a workspace file to the chat."""
-        place = self._workspaces.access(ctx, path)
-        if not (data := await self._read(place)):
+        place = await self._access(ctx, path)
+        if not (data := await self._read(ctx, place)):
             raise Problem(f"{place.shown} is empty, and chats take no empty files.")
         await ctx.chat.send_file(place.path.name, data)
         return f"Sent {place.path.name}."

@@ -5,7 +5,7 @@ import json
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +16,8 @@ from agent_core.util import paths
 
 MIN_BYTES = 4096  # what even an empty file counts for, which bounds their number too
 QUOTAS_PER_PERSON = 2  # what all of a person's workspaces may hold together
+QUOTAS_PER_GROUP = 4  # what a group's workspace may hold, of which each member adds one at most
+SHARE = ".share"  # ends the name of a file in a person's folder: their bytes in that group
 SIZES = ".sizes"  # in a person's folder: each workspace's size, and when it was measured
 #: Only workspaces with many entries have their `Usage` cached: the others are quick to walk.
 MAX_CACHED, MIN_CACHED_ENTRIES, CACHE_SECONDS = 4, 500, 300
@@ -24,12 +26,15 @@ MAX_CACHED, MIN_CACHED_ENTRIES, CACHE_SECONDS = 4, 500, 300
 class Entry(NamedTuple):
     inode: int
     length: int
+    modified: int
     counted: int  # the bytes that count towards the quota
 
     @classmethod
     def of(cls, found: os.stat_result) -> Self:
         size = found.st_size
-        return cls(found.st_ino, size, max(MIN_BYTES, size, found.st_blocks * 512))
+        return cls(
+            found.st_ino, size, found.st_mtime_ns, max(MIN_BYTES, size, found.st_blocks * 512)
+        )
 
 
 @dataclass(slots=True)
@@ -74,6 +79,11 @@ class Usage:
     def counted(self, path: str) -> int:
         return entry.counted if (entry := self.entries.get(path)) else 0
 
+    def has_room(self, length: int, replaced: int) -> bool:
+        """For a file of this length, in place of one that counted for `replaced`."""
+        growth = max(MIN_BYTES, length) - replaced
+        return growth <= 0 or self.total + growth <= self.quota
+
     def exceeded_by(self, later: Self) -> bool:
         """A workspace that was too full already may still shrink."""
         return later.total > max(later.quota, self.total)
@@ -116,42 +126,59 @@ class Quota:
 
     def __init__(self, megabytes: int, reserved: int) -> None:
         """`reserved` is the bytes of a person's total that are set aside for files in the store."""
-        self._bytes = megabytes * 2**20
-        self._together = QUOTAS_PER_PERSON * self._bytes - reserved
+        self.each = megabytes * 2**20
+        self.group = QUOTAS_PER_GROUP * self.each
+        self._together = QUOTAS_PER_PERSON * self.each - reserved
         self._cache: dict[Path, tuple[Usage, list[int]]] = {}
         self.full = (
             f"The workspace holds at most {megabytes} MB, and all of a person's together "
             f"{self._together / 2**20:g} MB. Delete some files."
         )
+        self.group_full = (
+            f"A group's files may take {self.group // 2**20} MB. One person may add {megabytes} MB "
+            f"of that, and have all their files together {self._together / 2**20:g} MB. "
+            "Delete some files."
+        )
 
     def measure(self, root: Path, *, reuse: bool = False) -> Usage:
-        with self._sizes(root) as sizes:
+        with self._sizes(root.parent) as sizes:
             return self._measure(root, sizes, reuse)
 
     def fit_together(self, source: Path, target: Path) -> bool:
         """Whether one person's workspaces can be added to another's."""
         added, own = self._totals(source), self._totals(target)
         both = added + own
-        each = all(both[name] <= self._bytes for name in +added)
+        each = all(both[name] <= self.each for name in +added)
         return not added.total() or (each and both.total() <= self._together)
 
     def _totals(self, folder: Path) -> Counter[str]:
-        return Counter({p.name: Usage.of(p, self._bytes).total for p in _workspaces_in(folder)})
+        own = {path.name: Usage.of(path, self.each).total for path in workspaces_in(folder)}
+        return Counter(own | _shares_in(folder))
 
-    def write(self, root: Path, path: str, data: bytes) -> None:
-        with self._sizes(root) as sizes:
+    @contextmanager
+    def room_in_group(self, folder: Path, group: str) -> Iterator[int]:
+        """The bytes that the person with this folder may have there. Their other writes wait."""
+        folder.mkdir(exist_ok=True)
+        with self._sizes(folder) as sizes:
+            yield self._room(folder, group + SHARE, sizes)
+
+    def write(
+        self, root: Path, path: str, data: bytes, check: Callable[[], None] = lambda: None
+    ) -> None:
+        """No other write comes between `check` and this one."""
+        with self._sizes(root.parent) as sizes:
+            check()
             usage = self._measure(root, sizes, reuse=True)
-            growth = max(MIN_BYTES, len(data)) - usage.counted(path)
-            if growth > 0 and usage.total + growth > usage.quota:
+            if not usage.has_room(len(data), usage.counted(path)):
                 raise Problem(self.full)
             paths.write(root / path, data)
             with suppress(FileNotFoundError):  # a command moved it, and measures when it ends
                 self._record(usage.after_writing(path), sizes)
 
     @contextmanager
-    def _sizes(self, root: Path) -> Iterator[dict[str, list[int]]]:
+    def _sizes(self, folder: Path) -> Iterator[dict[str, list[int]]]:
         """The SIZES file, which all processes share. It is locked, and saved on exit."""
-        with (root.parent / SIZES).open("a+") as file:
+        with (folder / SIZES).open("a+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             file.seek(0)
             sizes = json.loads(file.read() or "{}")
@@ -164,14 +191,18 @@ class Quota:
     def _measure(self, root: Path, sizes: dict[str, list[int]], reuse: bool) -> Usage:
         usage, stamp = self._cache.get(root, (None, None))
         if not (reuse and usage and stamp == sizes.get(root.name) and usage.is_fresh()):
-            self._record(usage := Usage.of(root, self._bytes), sizes)
-        room = self._together
-        for other in _workspaces_in(root.parent):
-            if other != root:
+            self._record(usage := Usage.of(root, self.each), sizes)
+        return replace(usage, quota=self._room(root.parent, root.name, sizes))
+
+    def _room(self, folder: Path, name: str, sizes: dict[str, list[int]]) -> int:
+        """What a person's other workspaces and shares leave for this one."""
+        used = sum(size for share, size in _shares_in(folder).items() if share != name)
+        for other in workspaces_in(folder):
+            if other.name != name:
                 if other.name not in sizes:
-                    self._record(Usage.of(other, self._bytes), sizes)
-                room -= sizes[other.name][0]
-        return replace(usage, quota=max(0, min(self._bytes, room)))
+                    self._record(Usage.of(other, self.each), sizes)
+                used += sizes[other.name][0]
+        return max(0, min(self.each, self._together - used))
 
     def _record(self, usage: Usage, sizes: dict[str, list[int]]) -> None:
         sizes[usage.root.name] = stamp = [usage.total, time.time_ns()]
@@ -180,7 +211,15 @@ class Quota:
             self._cache = dict(list(cache.items())[-MAX_CACHED:])
 
 
-def _workspaces_in(folder: Path) -> list[Path]:
+def _shares_in(folder: Path) -> dict[str, int]:
+    shares = {}
+    for path in folder.glob(f"*{SHARE}"):
+        with suppress(FileNotFoundError):
+            shares[path.name] = int(path.read_text() or 0)
+    return shares
+
+
+def workspaces_in(folder: Path) -> list[Path]:
     return [path for path in folder.glob("[!.]*") if path.is_dir()]
 
 

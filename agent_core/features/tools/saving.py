@@ -10,10 +10,9 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question
 from agent_core.features.tools.reading import page
-from agent_core.features.tools.workspace import Workspaces
+from agent_core.features.tools.workspace import Changed, Workspaces, holds
 from agent_core.privacy.private_paths import PRIVATE
 from agent_core.tool import Call, Result
-from agent_core.util import paths
 from agent_core.util.text import digest, escaped
 
 
@@ -50,11 +49,10 @@ class SaveAttachments(Feature):
                 result.text, result.blocks = page(result.text, 0), ()
             else:
                 result.text = "The PDF follows."
-                if call.name == "read_file":
-                    place = self._workspaces.locate(ctx, call.input["path"])
-                    if (
-                        place.base == ctx.scope.shared.workspace
-                    ):  # so the conversation needs no copy
+                with suppress(Problem):  # it may lie in /groups, or on the web
+                    place = self._workspaces.locate(ctx, call.input.get("path", "/"))
+                    # Then the conversation needs no copy.
+                    if place.base == ctx.scope.shared.workspace and os.path.isfile(place.path):
                         result.blocks[0]["source"]["path"] = place.relative
 
 
@@ -64,11 +62,13 @@ async def _store(ctx: Context, workspaces: Workspaces, name: str, data: bytes) -
     stem, suffix = Path(name).stem, Path(name).suffix
     for number in count():
         tag = f"-{digest(ctx.turn.id)[:6]}-{number}" if number else ""
-        path = folder / f"{stem}{tag}{suffix}"
-        if not os.path.lexists(path):
-            await workspaces.write(ctx, workspaces.locate(ctx, str(path)), data)
-            break
-        with suppress(OSError):
-            if await asyncio.to_thread(paths.read, path, len(data)) == data:
+        if os.path.islink(path := folder / f"{stem}{tag}{suffix}"):
+            continue
+        place = workspaces.locate(ctx, str(path))
+        with suppress(Changed):
+            if not os.path.lexists(place.path):
+                await workspaces.write(ctx, place, data, was=None)
                 break
-    return str(path.relative_to(workspaces.root(ctx)))
+        if await asyncio.to_thread(holds, place.path, data):
+            break
+    return place.shown

@@ -6,20 +6,23 @@ import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 from agent_core.context import Context
+from agent_core.errors import Problem
 from agent_core.feature import Ask, Block, Core, Feature, Question
-from agent_core.features.tools import guard
+from agent_core.features.tools import guard, unseen
 from agent_core.features.tools.quota import Usage
 from agent_core.features.tools.settings import ToolSettings
-from agent_core.features.tools.workspace import INSIDE, SKILLS, Workspaces
+from agent_core.features.tools.workspace import INSIDE, SKILLS, Workspaces, file_lock
 from agent_core.privacy.label import make_private
 from agent_core.privacy.private_paths import PRIVATE
 from agent_core.sandbox import Job, Mount, Outcome, Sandbox
 from agent_core.tool import Call, Result, Tool, tool
 from agent_core.turn.policy import Policy
 from agent_core.util.masking import MASK
+from agent_core.util.text import encodable
 
 MAX_EACH = 4  # commands at once, so that one person cannot take every sandbox
 MAX_COMMAND_BYTES = 100_000
@@ -111,11 +114,12 @@ class Shell(Feature):
     def _job(self, ctx: Context, command: str) -> Job:
         workspaces = self._workspaces
         root, confined, binds, masked = workspaces.root(ctx), workspaces.confined(ctx), [], []
-        workspaces.will_change(ctx)
+        workspaces.will_change(ctx.scope.shared.workspace)
+        writes = not _only_looks(ctx, command)
         if workspaces.skills.is_dir():
             binds.append(Mount(workspaces.skills, SKILLS))
         if confined:
-            binds.append(Mount(workspaces.private(ctx), INSIDE / PRIVATE, writable=True))
+            binds.append(Mount(workspaces.private(ctx), INSIDE / PRIVATE, writable=writes))
         elif (own := workspaces.rules(ctx, ctx.scope.shared.workspace)).patterns:
             workspaces.private(ctx)  # masked even while empty, since a private turn may fill it
             masked = own.within(ctx.folder)
@@ -123,7 +127,7 @@ class Shell(Feature):
         if opened and (confined or not workspaces.rules(ctx, opened).cover("")):
             binds.append(Mount(opened, opened, self._changes_opened(ctx, command)))
             masked += [] if confined else workspaces.rules(ctx, opened).within()
-        return Job(["bash", "-c", command], root, not confined, INSIDE, masked, binds)
+        return Job(["bash", "-c", command], root, writes and not confined, INSIDE, masked, binds)
 
     @tool(offline=True)
     async def bash(self, ctx: Context, command: str) -> Result:
@@ -131,32 +135,79 @@ class Shell(Feature):
         workspaces = self._workspaces
         await self._notice_private(ctx, command)
         async with self._slots.setdefault(ctx.person, asyncio.Semaphore(MAX_EACH)):
-            outcome = await self._run(ctx, command, exclusive=False)
-        notes = []
+            if ctx.room.group:
+                outcome, notes = await self._run_in_group(ctx, command)
+            else:
+                outcome, notes = await self._run(ctx, command, exclusive=False), []
         if "Read-only file system" in outcome.output:
-            if workspaces.confined(ctx):
+            if _only_looks(ctx, command):
+                notes.append("To change the group's files, start with: true &&")
+            elif workspaces.confined(ctx):
                 notes.append(f"A private turn can write only in {PRIVATE}/.")
             elif opened := workspaces.opened(ctx):
                 notes.append(f"To ask leave to change it, start with: cd '{opened}' && true &&")
         return CommandResult.of(command, outcome, *notes)
 
+    async def _run_in_group(self, ctx: Context, command: str) -> tuple[Outcome, list[str]]:
+        """Commands that write take turns, so that each change has one author. Reading, and the file
+        tools, go on meanwhile."""
+        root, shares = self._workspaces.root(ctx), self._workspaces.shares
+        base, meanwhile = ctx.scope.shared.workspace, dict[str, str]()
+        if _only_looks(ctx, command):
+            named = await asyncio.to_thread(unseen.named_in, command, root)
+            outcome = await self._run(ctx, command, exclusive=False)
+        else:
+            async with file_lock(base.with_suffix(".commands")):
+                try:
+                    await asyncio.to_thread(shares.set_runner, base, ctx.person)
+                    await asyncio.to_thread(self._refuse_if_changed, ctx, command, root)
+                    outcome = await self._run(ctx, command, exclusive=False)
+                    named = await asyncio.to_thread(unseen.named_in, command, root)
+                finally:
+                    meanwhile = await asyncio.to_thread(shares.set_runner, base, "")
+        for path, data in named.items():
+            shown = data.decode(errors="replace").strip() in outcome.output
+            unseen.met(ctx, path, data, shown=shown)
+        return outcome, [
+            f"{path} was written while this ran, and the command undid that. It is kept as {copy}: "
+            "merge the two, and delete that one."
+            if copy
+            else f"{path} was written while this ran. If the command changed it too, check it."
+            for path, copy in meanwhile.items()
+        ]
+
+    def _refuse_if_changed(self, ctx: Context, command: str, root: Path) -> None:
+        for path, data in unseen.named_in(command, root).items():
+            if unseen.has_changed(ctx, path, data):
+                unseen.met(ctx, path, data, shown=False)
+                name = encodable(str(path.relative_to(root)))
+                raise Problem(f"Not run: {name} has changed since you last looked. Read it again.")
+
     async def _run(self, ctx: Context, command: str, *, exclusive: bool) -> Outcome:
         workspaces, runner = self._workspaces, (await self._sandbox.found()).runner
-        async with workspaces.locked(ctx, exclusive=exclusive):
-            before = await asyncio.to_thread(
-                self._quota.measure, ctx.scope.shared.workspace, reuse=True
-            )
+        workspaces.root(ctx)
+        async with workspaces.locked(ctx.scope.shared.workspace, exclusive=exclusive):
+            looks = _only_looks(ctx, command)
+            before = None if looks else await asyncio.to_thread(self._measure, ctx, reuse=True)
             job = await asyncio.to_thread(self._job, ctx, command)
             # Another command could swap a path that is about to be masked, or mounted by its name.
-            racy = any(path != before.root / PRIVATE for path in job.masked)
+            racy = any(path != ctx.scope.shared.workspace / PRIVATE for path in job.masked)
             racy |= bool(ctx.folder) and (runner.mounts_by_path or workspaces.confined(ctx))
             if exclusive or not racy:
                 await ctx.rights.confirm()  # they may have changed while it waited
-                return await self._within_quota(job, before, ctx.policy.privileged)
+                if not before:
+                    return await self._sandbox.execute(job, allow_unconfined=False)
+                return await self._within_quota(ctx, job, before)
         return await self._run(ctx, command, exclusive=True)
 
-    async def _within_quota(self, job: Job, before: Usage, owner: bool) -> Outcome:
-        full, measure = self._quota.full, partial(self._quota.measure, before.root)
+    def _measure(self, ctx: Context, *, reuse: bool = False) -> Usage:
+        if ctx.room.group:
+            return self._workspaces.shares.measure(ctx.scope.shared.workspace, ctx.person)
+        return self._quota.measure(ctx.scope.workspace, reuse=reuse)
+
+    async def _within_quota(self, ctx: Context, job: Job, before: Usage) -> Outcome:
+        full = self._quota.group_full if ctx.room.group else self._quota.full
+        measure = partial(self._measure, ctx)
 
         async def watch() -> str:
             return full if before.exceeded_by(await asyncio.to_thread(measure)) else ""
@@ -170,10 +221,15 @@ class Shell(Feature):
         room = before.quota if before.total <= before.quota else 0
         try:
             job = replace(job, watch=watch, file_bytes=room)
-            outcome = await self._sandbox.execute(job, allow_unconfined=owner)
+            outcome = await self._sandbox.execute(job, allow_unconfined=ctx.policy.privileged)
         finally:  # after /stop too
             exceeded = await asyncio.to_thread(enforce)
         if exceeded:
             return Outcome(-1, outcome.output, f"{full} What did not fit was removed.")
         no_room = outcome.status == 128 + signal.SIGXFSZ or (outcome.status and not room)
         return outcome._replace(stopped=full) if no_room else outcome
+
+
+def _only_looks(ctx: Context, command: str) -> bool:
+    """In a group such a command gets the workspace read-only, and waits for no other."""
+    return ctx.room.group and guard.only_reads(command)
