@@ -33,6 +33,7 @@ class Details(TypedDict, total=False):
     replied_to: str  # the account whose message it replies to
     personal: bool  # of a notice in a group: only its account is shown it
     notifies: list[str]  # of a notice: the user id and name of the one person that it mentions
+    bounce: list[Any]  # of a notice: the origin to tell, and what, if it cannot be posted
     through: list[str]  # the open groups that let it in
     last_stop: str | None  # the id of the last /stop before it
     ahead: int  # of a /stop: how many entries it found

@@ -122,6 +122,7 @@ class Capabilities:
     max_upload: int = 0  # bytes
     edits: bool = False  # `send` can rewrite a post, which `edit_every` implies too
     whispers: bool = False  # `send` honours `Address.only_for`
+    writes_first: bool = True  # it may write directly to someone who has never written to it
     follows_threads: bool = False  # in a thread, whoever it last answered needs no mention
     history: bool = False  # `Channel.history` gives what a group said
     community: str = ""  # the platform's word for what contains groups, such as "server"

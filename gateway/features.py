@@ -1,5 +1,7 @@
 """Every feature, with what it needs."""
 
+from functools import partial
+
 from agent_core.feature import Feature
 from agent_core.features.conversations import Conversations
 from agent_core.features.extensions.hooks import Hooks
@@ -22,10 +24,12 @@ from agent_core.features.routing.thinking import Thinking
 from agent_core.features.schedules.commands import ScheduleCommands
 from agent_core.features.schedules.heartbeat import Heartbeat
 from agent_core.features.schedules.reflections import Reflections
+from agent_core.features.schedules.runs import ScheduledRuns
 from agent_core.features.schedules.schedules import Schedules
 from agent_core.features.spending import Spending
 from agent_core.features.subagents.delegation import SubAgents
 from agent_core.features.subagents.swarm import Swarms
+from agent_core.features.telling.telling import Telling
 from agent_core.features.tools.attachments import Attachments
 from agent_core.features.tools.file_tools import FileTools
 from agent_core.features.tools.group_files import GroupFiles
@@ -76,7 +80,9 @@ class BuiltIn:
         self.persona, self.growth = Persona(agent), Growth(agent)
         self.memory = Memory(agent, settings, self.persona, workspaces, self.reach)
         self.schedules, self.heartbeat = Schedules(agent, settings), Heartbeat(agent, settings)
-        self.schedule_commands = ScheduleCommands(agent, self.schedules)
+        direct_chat = partial(platforms.direct_chat, people)
+        telling = Telling(agent, self.reach, direct_chat, settings.tells_per_hour)
+        self.schedule_commands = ScheduleCommands(agent, self.schedules, telling, self.reach)
         self.subagents = SubAgents(agent, router)
         self.lessons = Lessons(agent, self.growth, team=bool(settings.team_folder))
         self.skill_offers = SkillLearning(agent, self.growth, self.skills)
@@ -103,7 +109,8 @@ class BuiltIn:
             *(consent, Opening(agent, people, platforms, consent)),
             *(self.persona, self.memory, MemoryCommands(agent, self.memory, contexts.upkeep)),
             Erase(agent, self.memory, people),
-            *(self.schedules, self.schedule_commands, self.heartbeat),
+            *(self.schedules, self.schedule_commands, telling, self.heartbeat),
+            ScheduledRuns(agent, self.schedules, telling, self.reach, router),
             Reflections(agent, settings, self.memory, router),
             self.subagents,
             Swarms(agent, settings, self.subagents, router, workspaces, agent.ledger),

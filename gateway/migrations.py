@@ -104,6 +104,8 @@ async def _rewrite_documents(store: Store, unfinished: Op) -> None:
             for key, old, ttl in page:
                 listed = name == "schedules" and isinstance(old, list)
                 new = Origin.of(*old) if listed else _upgraded(old)
+                if listed and new.room.group:  # for the group's limit, and for its moderators
+                    steps.append(ops.put(f"groups/{new.room.place}/schedules", key, new))
                 if "/history/" in name:
                     await _take_files_out(store, name, new, unfinished)
                 if (moved, new) != (name, old):

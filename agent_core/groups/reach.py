@@ -10,6 +10,8 @@ import math
 import re
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from agent_core.context import Ask, Context
@@ -18,7 +20,7 @@ from agent_core.groups.group import Group, memberships_of
 from agent_core.history.conversation import Conversation
 from agent_core.history.records import spoken
 from agent_core.store import Json
-from agent_core.turn.origin import ACCOUNTS, Room
+from agent_core.turn.origin import ACCOUNTS, Origin, Room
 from agent_core.turn.scope import Scope
 from agent_core.util.text import escaped, one_line
 
@@ -90,6 +92,15 @@ class Reach:
         member = await Group(group.scope).member(group.account)
         lately = member.get("wrote", 0) > time.time() - UNCONFIRMED_SECONDS
         return group._replace(until=member["wrote"]) if lately and not member.get("left") else None
+
+    async def has_left(self, group: Scope, member: Origin) -> bool:
+        """Whether that is known. It decides what may be posted in the group, never what leaves."""
+        with suppress(Problem, TimeoutError):
+            async with asyncio.timeout(ASK_SECONDS):
+                reads = await self._can_read(replace(member.room, thread=None), member.account)
+            if reads is not None:
+                return not reads
+        return (await Group(group).member(member.account)).get("left", False)
 
     async def readable(self, ctx: Context) -> list[Joined]:
         groups = await self.listed(ctx)

@@ -86,7 +86,8 @@ class Loop:
 
     @property
     def _may_be_silent(self) -> bool:
-        return self.ctx.turn.optional and not self.ctx.depth
+        """A sub-agent owes its caller an answer, unless it stands in for the whole turn."""
+        return self.ctx.turn.optional and not (self.ctx.depth and self.ctx.turn.state)
 
     async def _this_turn(self) -> list[Record]:
         return await self.conversation.since(self.conversation.state.run["start"])

@@ -20,7 +20,7 @@ _ARGUMENTS = {
     "link pair": _CODE,
     "memory": "archive|export",
     "model": r"auto|default|list|local|status|(claude-)?(haiku|sonnet|opus|fable)[-\d]*",
-    "mute unmute": _ACCOUNT,
+    "mute": rf"{_ACCOUNT}( off)?",
     "profile": rf"({_ACCOUNT} )?[\w-]+",
     "revoke role unlink": rf"{_ACCOUNT}( owner| member)?",
     "schedule": r"list|add .+|(toggle|pause|resume|run|delete) \S+",

@@ -51,6 +51,7 @@ class Telegram(HttpChannel[Api]):
         drafts=False,  # on Android one locks the send button, so nobody could send /stop
         typing_every=4.5,
         buttons=True,
+        writes_first=False,
         limits=(
             Limit(5, 5, "chat"),
             Limit(20, 60, "group"),

@@ -1,13 +1,15 @@
 """Asks a group's platform about it, from any process that has its channel open."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from agent_core.errors import Problem
 from agent_core.store import Store
-from agent_core.turn.origin import Room
+from agent_core.turn.origin import Origin, Room
 from channels.base import Address, Channel, ChannelError
 from channels.delivery.outlet import Outlet
 from gateway.identity import moves
+from gateway.identity.people import People, direct_chat
 
 
 class Platforms:
@@ -25,3 +27,14 @@ class Platforms:
             return await channel.can_read(address, account.partition(":")[2])
         except ChannelError as error:
             raise Problem(f"{room.channel} did not say who is in that group: {error}") from None
+
+    async def direct_chat(self, people: People, account: str) -> Origin | None:
+        """None if it cannot be opened, or if its person has no access and so could not /mute."""
+        record, (name, _, user) = await people.record(account), account.partition(":")
+        if not (await people.identify(account, record)).role:
+            return None
+        outlet = self._outlets.get(name)
+        if not record["chat"] and outlet and outlet.channel.capabilities.writes_first:
+            with suppress(ChannelError):
+                return Origin(account, Room(name, await outlet.channel.direct_chat(user)))
+        return direct_chat(account, record)

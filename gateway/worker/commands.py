@@ -11,7 +11,7 @@ from agent_core.feature import Command
 #: These do not touch the conversation, and so need not wait for its running turn.
 IMPATIENT = {"pair", "revoke", "role", "people", "allow", "budget", "unlink", "folder", "erase"}
 IMPATIENT |= {"help", "whoami", "status", "cost", "tools", "skills", "agents", "profile"}
-IMPATIENT |= {"listen", "ignoreme", "leave"}
+IMPATIENT |= {"listen", "ignoreme", "mute", "leave"}
 _MEANT = {"clear": "new", "reset": "new", "restart": "new", "cancel": "stop", "usage": "cost"}
 _COMMAND = re.compile(r"/([A-Za-z][A-Za-z_-]{0,31})(?:\s+|[.!。！]?$)")
 INTERRUPTED = (

@@ -99,7 +99,7 @@ async def note_privacy(ctx: Context, asked_at: float, began: float) -> None:
 def footnotes(ctx: Context, taken: list[Entry], text: str, able: Capabilities) -> list[str]:
     notes, usage = list(ctx.turn.notes), ctx.turn.usage
     ours = taken[0]["kind"] == "command" or not (usage or taken[0]["kind"] == "job")  # no model's
-    if able.command_hint and ours and _NAMES_A_COMMAND.search(text):
+    if able.command_hint and _NAMES_A_COMMAND.search(" ".join([text * ours, *notes])):
         notes.append(able.command_hint)
     notes += [
         f"Careful: your message seems to hold {entry['secret']}. Chats are stored and sent to "

@@ -14,6 +14,7 @@ from agent_core.errors import Problem
 from agent_core.feature import Sent
 from agent_core.loop.agent import Agent
 from agent_core.store import Claim, LeaseLost, Op
+from agent_core.turn.origin import Origin
 from agent_core.turn.rights import RightsLost, Terms
 from channels.base import ChannelError, ChatGone
 from channels.delivery.outlet import Outlet
@@ -283,6 +284,8 @@ class Work:
                 return []
             if isinstance(error, PASSING) and time.time() - self._first["at"] < UNDELIVERED_SECONDS:
                 raise Later(10) from None
+            if bounce := self._first.get("bounce"):
+                return [entries.notice(Origin.read(bounce[0]), bounce[1], personal=True)]
             gone, why = isinstance(error, ChatGone), f"It was not delivered: {error}"
             ctx.turn.outcome = "chat gone" if gone else "undelivered"
         finally:

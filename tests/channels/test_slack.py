@@ -155,7 +155,7 @@ COMMANDS = """new; Help; model opus; model claude-opus-4-8; think high show; his
 pair ABCDEFGH; link abcd2345; role slack:U1 owner; budget slack:U1 5; budget day 2.50; forget 3
 timezone Europe/Berlin; schedule add 9:00 tea; schedule delete tea; allow off; erase yes
 listen on; listen off; ignoreme; ignoreme off; allow workspace; allow server off; help all; leave
-mute slack:U1; unmute @ada; profile child; profile @ada child; role @ada owner; budget @ada 5"""
+mute slack:U1; mute @ada off; profile child; profile @ada child; role @ada owner; budget @ada 5"""
 
 
 @pytest.mark.parametrize("group", [None, 1])

@@ -191,7 +191,7 @@ async def test_words_pick_one_schedule_or_none_and_all_picks_all(world, app):
     await reply_to(world, 2, "/schedule in 1h bins", group=7, mention=True)
     assert re.search("(?s)mum.*dad", await reply_to(world, 2, "/schedule delete all"))
     assert len(await timers(gateway, "schedule/")) == 1
-    assert "1 in groups" in await reply_to(world, 2, "/schedule")
+    assert "bins" in await reply_to(world, 2, "/schedule")
 
 
 async def test_a_zone_that_was_only_assumed_is_said_whatever_the_model_answers(world, app):

@@ -1,7 +1,9 @@
 """How people and the model reach schedules: the tools, /schedule and /timezone."""
 
 import time
+from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 from typing import Literal
 
 from agent_core.context import Context
@@ -9,8 +11,11 @@ from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
 from agent_core.features.memory.tokenizer import terms
 from agent_core.features.schedules import clock, heartbeat, recurrence
-from agent_core.features.schedules.schedules import TIME, Schedule, Schedules
+from agent_core.features.schedules.listing import HIDDEN, Seen, seen_by
+from agent_core.features.schedules.schedules import TIME, Schedules, moderates
 from agent_core.features.schedules.zones import zone_named
+from agent_core.features.telling.telling import Telling
+from agent_core.groups.reach import Reach, say_shared
 from agent_core.tool import tool
 from agent_core.turn.origin import LOCAL_OWNER
 from agent_core.util.text import escaped, one_line
@@ -20,46 +25,66 @@ USAGE = (
     "`/schedule toggle ID`, `run ID` and `delete ID` manage them."
 )
 ACTIONS = ("list", "toggle", "pause", "resume", "run", "delete")
+MAX_LISTED = 100
+MODERATED = "by a moderator"
 ASSUMED_ZONE = "I took your time zone to be {}. /timezone sets your own."
 
 
-def describe(ctx: Context, schedule: Schedule) -> str:
-    due = ctx.when(schedule.next, TIME)
-    state = f"paused ({schedule.paused})" if schedule.paused else f"next run {due}"
-    when = "once" if schedule.once else escaped(schedule.when)
-    return f"`{schedule.name}` {escaped(one_line(schedule.prompt, 80))} ({when}): {state}"
-
-
-def _select(mine: list[Schedule], name: str, action: str) -> list[Schedule]:
-    """By ID, by whole words of one prompt, or all."""
+def _select(ctx: Context, seen: list[Seen], name: str, action: str) -> list[Seen]:
+    """By ID, by whole words of one prompt, or all of the asker's own in this place."""
     name = name.strip("`'\". ").casefold()
     if name in ("all", "everything") and action in ("delete", "pause", "resume"):
-        return mine
-    found = [s for s in mine if name in (s.name, s.id)]
+        return [s for s in seen if s.own and not s.group]
+    found = [s for s in seen if name in (s.schedule.name, s.schedule.id)]
     if not found and not name.isdigit() and (words := set(terms(name))):
-        found = [s for s in mine if name in s.prompt.casefold() and words <= set(terms(s.prompt))]
+        prompts = ((s, s.schedule.prompt) for s in seen if s.schedule.prompt != HIDDEN)
+        found = [s for s, text in prompts if name in text.casefold() and words <= set(terms(text))]
+        found = [s for s in found if s.own] or found
     if not found:
         raise Problem("No schedule matches that. Give an ID that /schedule lists.")
     if found[1:]:
-        lines = (f"- `{s.name}` {escaped(one_line(s.prompt, 80))}" for s in found)
+        lines = (f"- {s.describe(ctx)}" for s in found)
         raise Problem("\n".join(["Several schedules match that. Give one ID:", "", *lines]))
     return found
 
 
+def _check_right(ctx: Context, seen: Seen, action: str) -> None:
+    """A run costs its maker money, so a moderator can only stop one, or undo such a pause."""
+    held = seen.schedule.paused == MODERATED
+    if not (seen.own or moderates(ctx)):
+        raise Problem("Only its maker, or a moderator in its group, can change that schedule.")
+    if held and action in ("resume", "run") and not moderates(ctx):
+        raise Problem("A moderator paused that schedule, and only a moderator can resume it.")
+    if not seen.own and (action == "run" or (action == "resume" and not held)):
+        raise Problem(f"Only its maker can {action} that schedule.")
+
+
 class ScheduleCommands(Feature):
-    def __init__(self, agent: Core, schedules: Schedules) -> None:
+    def __init__(self, agent: Core, schedules: Schedules, telling: Telling, reach: Reach) -> None:
         super().__init__(agent)
-        self._schedules = schedules
+        self._schedules, self._telling, self._reach = schedules, telling, reach
 
     @tool(repeatable=True, trusted=True, offline=True)
-    async def schedule(self, ctx: Context, prompt: str, when: str) -> str:
-        """Run `prompt` in this chat later, as a reminder or task. `when`: `in 90s`, `every 2h`,
-        an ISO time, a cron line or an RRULE, in the person's time zone."""
-        schedule = await self._schedules.add(ctx, prompt, when)
+    async def schedule(self, ctx: Context, prompt: str, when: str, to: str = "") -> str:
+        """Run `prompt` later, as a reminder or task. `when`: `in 90s`, `every 2h`, an ISO time, a
+        cron line or an RRULE, in the person's time zone. It posts here, or `to` a person, a group
+        or this thread's `channel`, and then `prompt` must stand alone."""
+        if (recipient := await self._telling.recipients.find(ctx, to)) and (
+            "tell" not in self.agent.tools(ctx)
+        ):
+            raise Problem("Nothing can be sent to others from here. Leave `to` out.")
+        schedule = await self._schedules.plan(ctx, prompt, when, recipient)
+        if recipient:
+            await self._telling.permit(ctx, recipient, schedule.prompt)
+        await self._schedules.save(ctx, schedule)
+        if recipient and not ctx.room.group:
+            say_shared(ctx, recipient.label, schedule.prompt)
         chosen = ctx.prefs.get("timezone") or (ctx.person == LOCAL_OWNER and ctx.settings.timezone)
         if not chosen and not clock.is_elapsed(when):
             ctx.turn.notes.append(ASSUMED_ZONE.format(escaped(str(ctx.zone))))
         repeats = "once" if schedule.once else f"repeating {escaped(schedule.when)}"
+        repeats += f", for {escaped(recipient.label)}" if recipient else ""
+        repeats += ", in this thread" if schedule.origin.room.thread and ctx.room.group else ""
         later = await recurrence.upcoming(schedule.rule, schedule.next, ctx.zone, 2)
         runs = ", then ".join(ctx.when(due, TIME) for due in [schedule.next, *later])
         return (
@@ -71,11 +96,13 @@ class ScheduleCommands(Feature):
     async def schedules(
         self, ctx: Context, action: Literal["list", "delete", "pause", "resume"], id: str = ""
     ) -> str:
-        """List this person's schedules and reminders, or delete (cancel), pause or resume one."""
+        """List the schedules and reminders of this person and their groups, or delete (cancel),
+        pause or resume one."""
         if action == "resume" and ctx.turn.unattended:
             raise Problem("A background task cannot resume a schedule. Only the person can.")
-        mine = [s for s in await self._schedules.mine(ctx) if ctx.turn.private or not s.private]
-        return await self._manage(ctx, mine, action, id)
+        seen = await seen_by(ctx, self._schedules, self._reach)
+        shown = [s for s in seen if ctx.turn.private or not s.schedule.private]
+        return await self._manage(ctx, shown, action, id)
 
     @command("schedule", "Reminders and repeating tasks: list, add, toggle, run, delete")
     async def schedule_command(self, ctx: Context, arguments: str) -> str:
@@ -83,13 +110,9 @@ class ScheduleCommands(Feature):
         action = action.lower() or "list"
         action = "delete" if action in ("remove", "cancel") else action
         if action in ACTIONS:
-            mine = await self._schedules.mine(ctx)
-            text = await self._manage(ctx, mine, action, rest)
-            if action != "list":
-                return text
-            if not ctx.room.group and (more := await self._schedules.count(ctx.person) - len(mine)):
-                text += f"\n\nYou have {more} in groups. Send /schedule there to see them."
-            return f"{text}\n\n{USAGE}"
+            seen = await seen_by(ctx, self._schedules, self._reach)
+            text = await self._manage(ctx, seen, action, rest)
+            return f"{text}\n\n{USAGE}" if action == "list" else text
         line = rest if action == "add" else arguments
         when, bar, prompt = line.partition("|")
         try:
@@ -101,24 +124,33 @@ class ScheduleCommands(Feature):
             raise Problem(USAGE if action == "help" else f"{why}\n\n{USAGE}") from None
         return await self.schedule(ctx, prompt, when.strip())
 
-    async def _manage(self, ctx: Context, mine: list[Schedule], action: str, name: str) -> str:
+    async def _manage(self, ctx: Context, seen: list[Seen], action: str, name: str) -> str:
         if action == "list":
-            lines = [f"- {describe(ctx, s)}" for s in mine]
+            lines = [f"- {s.describe(ctx)}" for s in seen[:MAX_LISTED]]
+            lines += [f"- and {len(seen) - MAX_LISTED} more in groups"] * (len(seen) > MAX_LISTED)
         else:
-            lines = [await self._apply(ctx, s, action) for s in _select(mine, name, action)]
+            lines = [await self._apply(ctx, s, action) for s in _select(ctx, seen, name, action)]
         return ("\n" if action == "list" else "\n\n").join(lines) or "Nothing is scheduled here."
 
-    async def _apply(self, ctx: Context, schedule: Schedule, action: str) -> str:
-        named = f"`{schedule.name}` “{escaped(one_line(schedule.prompt, 200))}”"
+    async def _apply(self, ctx: Context, seen: Seen, action: str) -> str:
+        schedule, schedules = seen.schedule, self._schedules
+        if action == "toggle":
+            action = "resume" if schedule.paused else "pause"
+        _check_right(ctx, seen, action)
         if action == "delete":
-            await self._schedules.delete(ctx, schedule.id)
-            return f"Deleted {named} ({escaped(schedule.when)})."
+            await schedules.delete(seen.ctx, schedule.id)
+            return f"Deleted {seen.named()} ({escaped(schedule.when)})."
         if action == "run":
-            await self._schedules.run_now(ctx, schedule.id)
-            return f"Running {named} now, in the chat where it was made."
-        if action == "toggle" or (action == "resume") == bool(schedule.paused):
-            schedule = await self._schedules.toggle(ctx, schedule.id)
-        return describe(ctx, schedule)
+            await schedules.run_now(seen.ctx, schedule.id)
+            return f"Running {seen.named()} now, in its usual chat."
+        if action == "pause" and not seen.own:
+            now = await schedules.change(seen.ctx, schedule.id, partial(replace, paused=MODERATED))
+        elif (action == "resume") == bool(schedule.paused):
+            now = await schedules.toggle(seen.ctx, schedule.id)
+        else:
+            now = None
+        now = replace(now or schedule, prompt=schedule.prompt)
+        return seen._replace(schedule=now).describe(ctx)
 
     @command("timezone", "Show or set your time zone, such as Europe/Berlin", repeatable=True)
     async def timezone(self, ctx: Context, arguments: str) -> str:

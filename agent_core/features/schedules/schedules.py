@@ -1,9 +1,12 @@
-"""Reminders and repeating tasks. Each is one document in its person's data, and one timer."""
+"""Reminders and repeating tasks.
+
+Each is one timer, and one document in its maker's data in the place where it runs. The whole store
+and each group also have an index of theirs, which holds each one's origin by its id.
+"""
 
 import asyncio
-import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -11,31 +14,29 @@ from typing import NamedTuple
 from agent_core import entries
 from agent_core.context import Context
 from agent_core.errors import Problem
-from agent_core.feature import Core, Feature, Question, job
-from agent_core.features.schedules import clock, recurrence, unattended
+from agent_core.feature import Core, Feature, Question
+from agent_core.features.schedules import clock, recurrence
 from agent_core.features.schedules.settings import ScheduleSettings
-from agent_core.privacy.label import is_private, make_private
-from agent_core.store import Conflict, Json, Op, ops
-from agent_core.turn.origin import Origin
-from agent_core.util.text import digest, escaped, one_line
+from agent_core.features.telling.recipients import Recipient
+from agent_core.privacy.label import is_private
+from agent_core.store import Conflict, Json, Op, Space, ops
+from agent_core.turn.origin import ACCOUNTS, Origin
+from agent_core.turn.scope import Scope
+from agent_core.util.text import digest, one_line
 
-log = logging.getLogger(__name__)
-
-SPACE = "schedules"  # a person's documents; at the top level, everybody's origins by id
+SPACE = "schedules"
 FIRED = "schedules-fired"  # a reminder that has begun, kept for a turn that is resumed or retried
 MAX_PROMPT = 4000
-MAX_FAILURES = 3
-LATE_SECONDS, MERGE_SECONDS = 60, 10
+MERGE_SECONDS = 10
 TIME = "%a %Y-%m-%d %H:%M %Z"
 EDITOR = Origin.of("terminal", "owner", "editor")
 UNREACHABLE = "I could not post in its chat"
-DUE = "The person scheduled this earlier, and it is due. Do it now; if it is a reminder, give it."
 
 
 @dataclass(slots=True)
 class Schedule:
     id: str
-    origin: Origin
+    origin: Origin  # its maker, and the chat where it runs
     prompt: str
     when: str  # as the person wrote it
     rule: Json  # see `recurrence.read`
@@ -44,10 +45,17 @@ class Schedule:
     paused: str = ""  # why
     turn: str = ""  # the last run that began
     failed: list[str] = field(default_factory=list)  # the runs that failed since one went well
+    made: float = 0  # unknown for those of format 1, which a group's members were never shown
+    to: Recipient | None = None
+    asked_in: Origin | None = None  # with `to`, the chat that is told how it went
 
     @classmethod
     def read(cls, stored: Json) -> "Schedule":
-        return replace(cls(**stored), origin=Origin.read(stored["origin"]))
+        schedule = replace(cls(**stored), origin=Origin.read(stored["origin"]))
+        if stored.get("to"):
+            schedule.to = Recipient.read(stored["to"])
+            schedule.asked_in = Origin.read(stored["asked_in"])
+        return schedule
 
     @property
     def once(self) -> bool:
@@ -71,21 +79,36 @@ class Listed(NamedTuple):
     allowed: bool  # whether that person still has access
 
 
+def moderates(ctx: Context) -> bool:
+    """A moderator's rights hold in their group, and an owner's from a direct chat too."""
+    return ctx.policy.moderates if ctx.room.group else ctx.policy.admin
+
+
 class Schedules(Feature):
     def __init__(self, agent: Core, settings: ScheduleSettings) -> None:
         super().__init__(agent)
         self._settings, self._index = settings, agent.store.space(SPACE)
         self._adding = asyncio.Lock()  # parallel calls must not pass the limit together
-        self._started = time.time()
 
     async def mine(self, ctx: Context) -> list[Schedule]:
         """The soonest first. A cloud model must not be shown those that are `private`."""
         found = [Schedule.read(stored) async for _, stored in ctx.space(SPACE).scan()]
         return sorted(found, key=lambda schedule: (bool(schedule.paused), schedule.next))
 
-    async def count(self, person: str) -> int:
+    async def all_of(self, person: str) -> list[Schedule]:
         """Over all of their chats."""
-        return len(await self._all_of(person))
+        spaces = [scope.space(SPACE) for scope in await self.agent.scope(person).places()]
+        return [Schedule.read(stored) for space in spaces async for _, stored in space.scan()]
+
+    async def in_group(self, group: Scope) -> list[tuple[Schedule, Scope]]:
+        """Those that run there, each with its maker's scope. No right is checked."""
+        found, accounts = [], self.agent.store.space(ACCOUNTS)
+        async for key, origin in group.shared.space(SPACE).scan():
+            record = await accounts.get(origin["account"])
+            theirs = group.of(record["person"] if record else digest(origin["account"]))
+            if stored := await theirs.space(SPACE).get(key):
+                found.append((Schedule.read(stored), theirs))
+        return found
 
     async def everyone(
         self,
@@ -102,33 +125,53 @@ class Schedules(Feature):
         return page, rows[limit][0] if len(rows) > limit else ""
 
     async def add(self, ctx: Context, prompt: str, when: str) -> Schedule:
-        """Its results go to `ctx.origin`, or for an editor to the owner's linked chats."""
+        return await self.save(ctx, await self.plan(ctx, prompt, when))
+
+    async def plan(
+        self, ctx: Context, prompt: str, when: str, to: Recipient | None = None
+    ) -> Schedule:
+        """Without `to` its results go to `ctx.origin`, or from an editor to the linked chats."""
         now, limits, prompt = time.time(), self._settings, prompt.strip()
         if ctx.turn.unattended:
             raise Problem("A background task cannot make schedules. Only the person can.")
         if not 0 < len(prompt) <= MAX_PROMPT:
             raise Problem(f"Say what to do at that time, in up to {MAX_PROMPT:,} characters.")
+        origin = EDITOR if ctx.room.channel == "mcp" else ctx.origin
+        origin = to.via if to and not to.direct else origin
         key = digest(f"{ctx.turn.id} {ctx.call_id} {when} {prompt}")
-        if stored := await ctx.space(SPACE).get(key):  # a crash made this call run again
-            return Schedule.read(stored)
+        if stored := await ctx.scope.at(origin.room.place).space(SPACE).get(key):
+            return Schedule.read(stored)  # a crash made this call run again
         rule = await recurrence.read(when, now, ctx.zone)
         if not (due := await recurrence.next_time(rule, now, ctx.zone)):
             raise Problem(f"That time has passed or never comes. It is {ctx.when(now, TIME)}.")
         if due > now + clock.MAX_SECONDS:
             raise Problem("That is more than 50 years away. Check the year.")
-        if recurrence.shortest_gap(rule, now, ctx.zone) < (least := limits.min_schedule_seconds):
+        least = limits.min_schedule_seconds
+        if (to or origin.room.group) and not moderates(ctx):
+            least = max(least, limits.min_group_schedule_seconds)
+        if recurrence.shortest_gap(rule, now, ctx.zone) < least:
             raise Problem(f"That is too often. Leave at least {least:g} seconds between runs.")
-        origin = EDITOR if ctx.room.channel == "mcp" else ctx.origin
         schedule = Schedule(key, origin, prompt, one_line(when, clock.MAX_LENGTH), rule, due)
-        schedule.private = is_private(ctx, prompt)
+        schedule.private, schedule.made = is_private(ctx, prompt), now
+        return replace(schedule, to=to, asked_in=ctx.origin) if to else schedule
+
+    async def save(self, ctx: Context, schedule: Schedule) -> Schedule:
+        limits, there = self._settings, ctx.scope.at(schedule.origin.room.place)
         async with self._adding:
-            if await self.count(ctx.person) >= limits.max_schedules:
+            if await there.space(SPACE).get(schedule.id):
+                return schedule
+            if len(await self.all_of(ctx.person)) >= limits.max_schedules:
                 raise Problem(
                     f"The limit is {limits.max_schedules} schedules, over all of your chats. "
-                    "/schedule lists those here, and `/schedule delete ID` makes room."
+                    "/schedule lists them, and `/schedule delete ID` makes room."
                 )
-            steps = ctx.space(SPACE).put(key, schedule), self._index.put(key, origin)
-            await ctx.commit(*steps, schedule.timer(due))
+            limited = schedule.origin.room.group and not moderates(ctx)
+            if limited and len(await self.in_group(there)) >= limits.max_group_schedules:
+                raise Problem(
+                    f"A group's limit is {limits.max_group_schedules} schedules. /schedule lists "
+                    "them, and their makers or a moderator can delete some."
+                )
+            await ctx.commit(*self._register(there, schedule))
         return schedule
 
     async def toggle(self, ctx: Context, key: str) -> Schedule:
@@ -140,7 +183,7 @@ class Schedules(Feature):
             due = await recurrence.next_time(old.rule, time.time(), ctx.zone) or old.next
             return replace(old, paused="", failed=[], next=due)
 
-        if not (schedule := await self._change(ctx, key, flip)):
+        if not (schedule := await self.change(ctx, key, flip)):
             raise Problem("That schedule is gone. /schedule lists yours.")
         return schedule
 
@@ -150,8 +193,8 @@ class Schedules(Feature):
             await ctx.commit(Schedule.read(stored).timer(time.time(), extra=True))
 
     async def delete(self, ctx: Context, key: str) -> None:
-        if await ctx.space(SPACE).get(key):
-            await ctx.commit(ctx.space(SPACE).delete(key), *self._unregister([key]))
+        if stored := await ctx.space(SPACE).get(key):
+            await ctx.commit(ctx.space(SPACE).delete(key), *self._unregister(Schedule.read(stored)))
 
     async def follow_zone(self, ctx: Context) -> None:
         """Move the person's repeating schedules, in every chat, to the zone that they now have."""
@@ -161,28 +204,26 @@ class Schedules(Feature):
             due = old.next > now and await recurrence.next_time(old.rule, now, ctx.zone)
             return replace(old, next=due or old.next)
 
-        for schedule in await self._all_of(ctx.person):
+        for schedule in await self.all_of(ctx.person):
             there = replace(ctx, scope=ctx.scope.at(schedule.origin.room.place))
-            await self._change(there, schedule.id, move)
+            await self.change(there, schedule.id, move)
 
     async def erase(self, person: str) -> None:
-        await self.agent.store.commit(*self._unregister(s.id for s in await self._all_of(person)))
+        await self.agent.store.commit(*self._unregister(*await self.all_of(person)))
 
     async def clear(self, ctx: Context) -> None:
-        await ctx.commit(*self._unregister(s.id for s in await self.mine(ctx)))
+        await ctx.commit(*self._unregister(*await self.mine(ctx)))
 
     async def redirect(self, person: str, account: str, to: Origin | None) -> list[Op]:
         """Steps that move the schedules made from an account to a direct chat, or delete them."""
         scope, steps = self.agent.scope(person), []
-        for old in await self._all_of(person):
-            if old.origin.account == account:
+        for old in await self.all_of(person):
+            if account in (old.origin.account, old.asked_in and old.asked_in.account):
                 steps.append(scope.at(old.origin.room.place).space(SPACE).delete(old.id))
-                steps += self._unregister([old.id])
+                steps += self._unregister(old)
                 if to:
-                    new = replace(old, origin=to)
-                    steps.append(scope.at(to.room.place).space(SPACE).put(new.id, new))
-                    steps.append(self._index.put(new.id, to))
-                    steps += [] if new.paused else [new.timer(new.next)]
+                    new = replace(old, origin=to, to=None, asked_in=None)
+                    steps += self._register(scope.at(to.room.place), new)
         return steps
 
     async def hand_over_fired(self, person: str, account: str, leaver: str) -> list[Op]:
@@ -199,17 +240,17 @@ class Schedules(Feature):
     async def merge(self, person: str, into: str) -> None:
         """Delay the timers until the data has moved: one that fired meanwhile would be lost."""
         moved = time.time() + MERGE_SECONDS
-        for found in await self._all_of(person):
+        for found in await self.all_of(person):
             if not found.paused:
                 await self.agent.store.commit(found.timer(max(found.next, moved)))
 
     async def job_refused(self, ctx: Context, name: str, data: Json) -> None:
         if name == "scheduled":
-            await self._change(ctx, data["id"], lambda old: replace(old, paused="access ended"))
+            await self.change(ctx, data["id"], lambda old: replace(old, paused="access ended"))
 
     async def before_merge(self, person: str, into: str) -> None:
-        own, most = await self.count(person), self._settings.max_schedules
-        if own and own + await self.count(into) > most:
+        own, most = len(await self.all_of(person)), self._settings.max_schedules
+        if own and own + len(await self.all_of(into)) > most:
             raise Problem(
                 f"Together the accounts would have more than {most} schedules. Remove some with "
                 "`/schedule delete ID`, then send the code again."
@@ -220,7 +261,7 @@ class Schedules(Feature):
         if active := [s for s in await self.mine(ctx) if s.origin == ctx.origin and not s.paused]:
             await ctx.prefer(unreachable=True)
         for schedule in active:
-            await self._change(ctx, schedule.id, lambda old: replace(old, paused=UNREACHABLE))
+            await self.change(ctx, schedule.id, lambda old: replace(old, paused=UNREACHABLE))
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         if ctx.turn.unattended or not ctx.prefs.get("unreachable"):
@@ -231,18 +272,25 @@ class Schedules(Feature):
                 ctx.turn.notes.append(
                     "Your schedules were paused while I could not post here. They go on now."
                 )
-        if all(s.paused != UNREACHABLE for s in await self._all_of(ctx.person)):
+        if all(s.paused != UNREACHABLE for s in await self.all_of(ctx.person)):
             await ctx.prefer(unreachable=False)
 
-    async def _all_of(self, person: str) -> list[Schedule]:
-        spaces = [scope.space(SPACE) for scope in await self.agent.scope(person).places()]
-        return [Schedule.read(stored) for space in spaces async for _, stored in space.scan()]
+    def _indexes(self, schedule: Schedule) -> list[Space]:
+        room = schedule.origin.room
+        return [self._index, *[self.agent.scope("", room.place).space(SPACE)] * room.group]
 
-    def _unregister(self, keys: Iterable[str]) -> Iterator[Op]:
-        for key in keys:
-            yield from (self._index.delete(key), ops.cancel_timer(f"schedule/{key}"))
+    def _register(self, makers: Scope, schedule: Schedule) -> Iterator[Op]:
+        yield makers.space(SPACE).put(schedule.id, schedule)
+        yield from (index.put(schedule.id, schedule.origin) for index in self._indexes(schedule))
+        if not schedule.paused:
+            yield schedule.timer(schedule.next)
 
-    async def _change(
+    def _unregister(self, *schedules: Schedule) -> Iterator[Op]:
+        for schedule in schedules:
+            yield from (index.delete(schedule.id) for index in self._indexes(schedule))
+            yield ops.cancel_timer(f"schedule/{schedule.id}")
+
+    async def change(
         self, ctx: Context, key: str, change: Callable[[Schedule], Schedule | Awaitable[Schedule]]
     ) -> Schedule | None:
         """Update a schedule and its timer atomically, retrying if it changes meanwhile."""
@@ -262,16 +310,7 @@ class Schedules(Feature):
                 return new
         return None
 
-    @job
-    async def scheduled(self, ctx: Context, data: Json) -> str:
-        if not (schedule := await self._begin(ctx, data)):
-            return ""
-        if ctx.origin == EDITOR:
-            await unattended.report(ctx, lambda: self._run(ctx, schedule, data["due"]))
-            return ""
-        return await self._run(ctx, schedule, data["due"])
-
-    async def _begin(self, ctx: Context, data: Json) -> Schedule | None:
+    async def begin(self, ctx: Context, data: Json) -> Schedule | None:
         """Arrange the next run, and give the schedule if this turn is the one to run it."""
         key, turn, fired = data["id"], ctx.turn.id, ctx.space(FIRED)
 
@@ -283,39 +322,9 @@ class Schedules(Feature):
 
         if stored := await fired.get(turn):
             return Schedule.read(stored)
-        schedule = await self._change(ctx, key, advance)
+        schedule = await self.change(ctx, key, advance)
         if schedule and (schedule.turn, schedule.next) == (turn, data["due"]):  # its last run
-            gone = ctx.space(SPACE).delete(key), self._index.delete(key)
+            gone = ctx.space(SPACE).delete(key), *self._unregister(schedule)
             await ctx.commit(*gone, fired.put(turn, schedule, 30 * clock.DAY))
         asked_for = data["extra"] or data.get("retried")
         return schedule if schedule and (asked_for or schedule.turn == turn) else None
-
-    async def _run(self, ctx: Context, schedule: Schedule, due: float) -> str:
-        notes = [DUE]
-        if schedule.private:
-            make_private(ctx)
-        if due < self._started or time.time() - due > LATE_SECONDS:
-            notes.append(late := f"This comes late: it was due {ctx.when(due, TIME)}.")
-            ctx.turn.notes.append(late)
-        try:
-            text = await self.agent.answer(ctx, Question(schedule.prompt, notes=notes))
-        except Problem as problem:
-            raise type(problem)(await self._failed(ctx, schedule, str(problem))) from None
-        except Exception:
-            log.exception("A scheduled turn crashed")
-            raise Problem(await self._failed(ctx, schedule, "Something went wrong.")) from None
-        await self._change(ctx, schedule.id, lambda old: replace(old, failed=[]))
-        return text or f"⏰ {escaped(schedule.prompt)}"
-
-    async def _failed(self, ctx: Context, schedule: Schedule, why: str) -> str:
-        """What to tell the person. It quotes the prompt, so a reminder works without a model."""
-
-        def count(old: Schedule) -> Schedule:
-            failed = sorted({*old.failed, ctx.turn.id})[:MAX_FAILURES]
-            enough = len(failed) >= MAX_FAILURES and not old.once
-            return replace(old, failed=failed, paused="it kept failing" if enough else old.paused)
-
-        text = f"⏰ {escaped(schedule.prompt)}\n\nThat was due, and I could not work on it. {why}"
-        if (now := await self._change(ctx, schedule.id, count)) and now.paused and not now.once:
-            text += f"\n\nIt keeps failing, so it is paused. `/schedule toggle {now.name}` resumes."
-        return text

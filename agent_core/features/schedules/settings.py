@@ -7,6 +7,9 @@ from agent_core.settings import Section
 class ScheduleSettings(Section):
     max_schedules: int = Field(50, ge=0, le=500)
     min_schedule_seconds: float = Field(60, gt=0)
+    max_group_schedules: int = Field(30, ge=0, le=500)
+    min_group_schedule_seconds: float = Field(3600, gt=0)
+    tells_per_hour: int = Field(20, ge=0, le=500)
     heartbeat_minutes: float = Field(30, ge=0.001, le=527_040)
     quiet_hours: str = "23:00-07:00"
     upkeep_at: str = "03:30"

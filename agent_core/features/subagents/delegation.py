@@ -20,7 +20,7 @@ MAX_DEPTH, MAX_ROUNDS, MAX_DESCRIBED = 2, 50, 8
 READ = ("read_file", "glob", "grep")
 WRITE = (*READ, "write_file", "edit_file")
 WEB = ("web_fetch", "web_search")
-NAMED_ONLY = ("delegate", "schedule", "schedules")  # no pattern grants these
+NAMED_ONLY = ("delegate", "schedule", "schedules", "tell")  # no pattern grants these
 HANDING_BACK = "Another agent gave you this task and sees only your reply, so make it complete."
 
 

@@ -1,0 +1,65 @@
+"""Which schedules an asker sees, and what they may do with each."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from agent_core.context import PREFS, Context, Prefs
+from agent_core.features.schedules.schedules import TIME, Schedule, Schedules, moderates
+from agent_core.features.telling.recipients import bare_name
+from agent_core.groups.group import Group
+from agent_core.groups.reach import Reach
+from agent_core.util.text import escaped, one_line
+
+HIDDEN = "(only its maker can read this one, in a direct chat)"
+
+
+class Seen(NamedTuple):
+    schedule: Schedule  # without its prompt, if that is not to be shown here
+    ctx: Context  # the asker's, with its maker's data and time zone, for changing it
+    maker: str = ""  # the name, in a group's list or if it is another's
+    own: bool = True
+    group: str = ""  # the name, if it runs in a group and is seen from a direct chat
+
+    def named(self) -> str:
+        return f"`{self.schedule.name}` “{escaped(one_line(self.schedule.prompt, 200))}”"
+
+    def describe(self, ctx: Context) -> str:
+        schedule = self.schedule
+        due = ctx.when(schedule.next, TIME)
+        state = f"paused ({schedule.paused})" if schedule.paused else f"next run {due}"
+        about = [
+            "once" if schedule.once else schedule.when,
+            f"for {schedule.to.name}" if schedule.to and schedule.to.account else "",
+            self.maker and f"by {self.maker}",
+            self.group and f"in {self.group}",
+        ]
+        prompt = escaped(one_line(schedule.prompt, 80))
+        return f"`{schedule.name}` {prompt} ({escaped(', '.join(filter(None, about)))}): {state}"
+
+
+async def seen_by(ctx: Context, schedules: Schedules, reach: Reach) -> list[Seen]:
+    """In a group its own. In a direct chat the person's, and those of the groups in reach."""
+    found = []
+    if not ctx.room.group:
+        for schedule in await schedules.all_of(ctx.person):
+            there, name = ctx.scope.at(schedule.origin.room.place), ""
+            if schedule.origin.room.group:
+                name = bare_name((await Group(there).about()).get("name") or "a group")
+            found.append(Seen(schedule, replace(ctx, scope=there), group=name))
+    groups = [(ctx.scope, "", float("inf"))]
+    if not ctx.room.group:
+        groups = [(g.scope, bare_name(g.name), g.until) for g in await reach.readable(ctx)]
+    for scope, name, until in groups:
+        for schedule, theirs in await schedules.in_group(scope):
+            own = theirs.person == ctx.person
+            if (own and not ctx.room.group) or schedule.made > until:
+                continue
+            if not (schedule.made or own or moderates(ctx)):
+                continue
+            if not schedule.made or (schedule.private and not ctx.turn.private):
+                schedule = replace(schedule, prompt=HIDDEN)
+            account = schedule.origin.account
+            maker = bare_name((await Group(scope).member(account)).get("name") or account)
+            prefs = await theirs.at("").space(PREFS).get(PREFS) or Prefs()
+            found.append(Seen(schedule, replace(ctx, scope=theirs, prefs=prefs), maker, own, name))
+    return sorted(found, key=lambda s: (s.group, bool(s.schedule.paused), s.schedule.next))

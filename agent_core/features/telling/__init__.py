@@ -1,0 +1,1 @@
+"""Passes words on to another person, or to a group."""

@@ -1,0 +1,156 @@
+"""Finds whom an asker means by `to`, among their groups and the people in those."""
+
+import asyncio
+import re
+import unicodedata
+from dataclasses import dataclass, replace
+
+from agent_core.context import Context
+from agent_core.errors import Problem
+from agent_core.groups.group import Group, Member
+from agent_core.groups.names import MAX_OFFERED, called
+from agent_core.groups.reach import GROUP_NAMES, Joined, Reach
+from agent_core.store import Json
+from agent_core.turn.origin import Origin
+from agent_core.util.text import as_data, escaped, one_line
+
+ACCOUNT = re.compile(r"[a-z][\w-]{0,30}:\w[\w.@-]{0,80}", re.ASCII)
+MAX_SUGGESTED = 20
+THIS_CHANNEL = ("channel", "group", "this channel", "this group", "the channel", "the group")
+
+
+@dataclass(frozen=True, slots=True)
+class Recipient:
+    name: str
+    account: str  # a person's; "" for the group itself
+    via: Origin  # the sender, in the group that they share
+    direct: bool = False  # it goes to the person's direct chat, and not to `via`
+
+    @classmethod
+    def read(cls, stored: Json) -> "Recipient":
+        return replace(cls(**stored), via=Origin.read(stored["via"]))
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.account})" if self.account else f"the group {self.name}"
+
+
+def bare_name(name: str) -> str:
+    """Letters and digits only, so that it can imitate neither our words nor an account."""
+    kept = (c if unicodedata.category(c)[0] in "LMN" or c in "-'" else " " for c in name[:200])
+    return one_line("".join(kept), 40) or "someone"
+
+
+async def _roster(group: Group) -> dict[str, Member]:
+    return {
+        account: member
+        async for account, member in group.members.scan()
+        if member.get("name") and not member.get("left")
+    }
+
+
+class Recipients:
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+
+    async def people(self, ctx: Context) -> dict[Joined, dict[str, Member]]:
+        """Who is known to be in each group that the asker can read."""
+        return {g: await _roster(Group(g.scope)) for g in await self._reach.readable(ctx)}
+
+    async def find(self, ctx: Context, to: str) -> Recipient | None:
+        """None for the asker. Raises Problem, which tells the model whom there is to choose."""
+        wanted = one_line(to, 200).strip("#`'\" ")
+        if wanted.casefold() in ("", "me", ctx.actor.account.casefold()):
+            return None
+        rosters = await self.people(ctx)
+        groups = {f"{g.room.channel}:{g.room.chat}": g for g in rosters}
+        members = {account: m for known in rosters.values() for account, m in known.items()}
+        names = {key: group.name.lstrip("#") for key, group in groups.items()}
+        names |= {account: member["name"] for account, member in members.items()}
+        meant = _meant(ctx, wanted, names)
+        # Of two groups with one name, `Reach` adds a remark in brackets to the second alone.
+        alike = (key for key in groups if names[key].lower().startswith(f"{wanted.lower()} ("))
+        meant = [*dict.fromkeys([*meant, *alike])]
+        if ctx.room.group and wanted.casefold() in THIS_CHANNEL:
+            meant = [*groups]
+
+        async def confirmed(key: str) -> Recipient | None:
+            name = bare_name(names.get(key, wanted))
+            if group := groups.get(key):
+                return Recipient(name, "", Origin(group.account, group.room))
+            for group in [g for g in rosters if key in rosters[g]] or rosters:
+                via = ctx.origin if ctx.room.group else Origin(group.account, group.room)
+                one = Recipient(name, key, via, direct=not ctx.room.group)
+                if key.startswith(f"{via.room.channel}:") and await self._is_there(ctx, one):
+                    return one
+            return None
+
+        found = [one for one in await asyncio.gather(*map(confirmed, meant[:MAX_OFFERED])) if one]
+        if len(found) == 1 and len(meant) <= MAX_OFFERED:
+            return None if found[0].account == found[0].via.account else found[0]
+        if found:
+            lines = (
+                f"{one.label}, in {bare_name(names[_id(one.via)])}"
+                if one.account
+                else f"{one.label} ({_id(one.via)})"
+                for one in found
+            )
+            listed = as_data(GROUP_NAMES, "\n".join(lines))
+            raise Problem(f"Several have that name. Ask which is meant, and give its id:\n{listed}")
+        others = members.keys() - {*meant, *(group.account for group in rosters)}
+        lately = sorted(others, key=lambda account: -members[account].get("wrote", 0))
+        raise Problem(_unknown(ctx, [*groups], lately[:MAX_SUGGESTED], names))
+
+    async def check(self, ctx: Context, to: Recipient, *, from_outside: bool) -> bool:
+        """Raises Problem unless both are still in the group. Whether the sender reads all of it."""
+        sender = _joined(ctx, to.via, to.via.account)
+        if (reads := await self._reach.confirm(sender) if from_outside else sender) and (
+            not to.account or await self._is_there(ctx, to)
+        ):
+            return reads.until == sender.until
+        both = (
+            f"you and {escaped(to.name)} still share a" if to.account else "you are still in that"
+        )
+        raise Problem(f"I could not confirm that {both} group.")
+
+    async def _is_there(self, ctx: Context, to: Recipient) -> bool:
+        """A mention takes nothing out of the group, so for that a known member is believed."""
+        group = _joined(ctx, to.via, to.account)
+        if not to.direct and await Group(group.scope).member(to.account):
+            return not await self._reach.has_left(group.scope, Origin(to.account, group.room))
+        return bool(await self._reach.confirm(group))
+
+
+def _id(origin: Origin) -> str:
+    return f"{origin.room.channel}:{origin.room.chat}"
+
+
+def _joined(ctx: Context, via: Origin, account: str) -> Joined:
+    return Joined(replace(via.room, thread=None), account, "", ctx.scope.at(via.room.place).shared)
+
+
+def _meant(ctx: Context, wanted: str, names: dict[str, str]) -> list[str]:
+    """An account or a mention may be of a member who has never written."""
+    mentions = [*ctx.turn.mentions] if ctx.room.group else []
+    if meant := called(wanted, names):
+        return [account for account in meant if account in mentions] or meant
+    if wanted.startswith("@") and len(mentions) == 1:
+        return mentions
+    return [wanted] if ACCOUNT.fullmatch(wanted) else []
+
+
+def _unknown(ctx: Context, groups: list[str], people: list[str], names: dict[str, str]) -> str:
+    """The same whether or not there is such a person elsewhere."""
+    if not groups:
+        return "Only their groups and the people in those can be reached, and I can confirm none."
+    lines = [f"{bare_name(names[account])} ({account})" for account in people]
+    lines += [f"the group {bare_name(names[key])} ({key})" for key in groups]
+    where = (
+        "From a group, only it and its members"
+        if ctx.room.group
+        else "Only their groups and the members"
+    )
+    return (
+        f"Nobody by that name can be reached. {where} can be. Unless you know which of these is "
+        f"meant, ask; then give its id:\n{as_data(GROUP_NAMES, chr(10).join(lines))}"
+    )

@@ -1,0 +1,179 @@
+"""`tell` and /mute. What is told is posted as a quotation, and no model runs for its recipient."""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from agent_core import entries
+from agent_core.catalog import LOCAL
+from agent_core.context import Context
+from agent_core.errors import Problem
+from agent_core.feature import Core, Feature, command
+from agent_core.features.telling.recipients import ACCOUNT, Recipient, Recipients, bare_name
+from agent_core.groups.group import Group
+from agent_core.groups.names import called
+from agent_core.groups.reach import Reach, permit_sharing, say_shared
+from agent_core.privacy.label import FOOTNOTE, is_private
+from agent_core.store import Conflict, Op, Space
+from agent_core.tool import tool
+from agent_core.turn.origin import ACCOUNTS, Origin
+from agent_core.turn.scope import DIRECT
+from agent_core.util.text import digest, escaped
+
+#: By person: when each of their last day's messages was sent. It outlasts /erase.
+SENT = "told"
+MAX_TEXT, MAX_MUTED = 2000, 200
+UNREACHABLE = (
+    "I cannot reach the direct chat of {}. They must first write to me there, or let me write to "
+    "them. Nothing was posted in a group instead."
+)
+#: An account's direct chat, if we may write there and it may answer.
+DirectChat = Callable[[str], Awaitable[Origin | None]]
+
+
+def quotation(markdown: str) -> str:
+    return "\n".join(f"> {line}" for line in markdown.splitlines())
+
+
+class Telling(Feature):
+    def __init__(self, agent: Core, reach: Reach, direct_chat: DirectChat, per_hour: int) -> None:
+        super().__init__(agent)
+        self.recipients, self.direct_chat = Recipients(reach), direct_chat
+        self._per_hour, self._sent = per_hour, agent.store.space(SENT)
+
+    @tool(repeatable=True, trusted=True)
+    async def tell(self, ctx: Context, to: str, text: str) -> str:
+        """Pass a message to a person or a group, by name."""
+        if not 0 < len(text := text.strip()) <= MAX_TEXT:
+            raise Problem(f"Give a text of up to {MAX_TEXT:,} characters.")
+        if not (recipient := await self.recipients.find(ctx, to)):
+            raise Problem("That is the person asking. Just answer them.")
+        await self.check_limit(ctx)
+        await self.permit(ctx, recipient, text)
+        await self.count(ctx, *await self.passing_on(ctx, recipient, escaped(text)))
+        if ctx.room.group:
+            return "Posted in this group, under the asker's name. Do not repeat it."
+        say_shared(ctx, recipient.label, text)
+        return "Sent, under the asker's name."
+
+    async def permit(self, ctx: Context, to: Recipient, text: str) -> None:
+        """Raises Problem unless `text` may go there, and can."""
+        await self._destination(to)
+        if not ctx.room.group:
+            await permit_sharing(ctx, to.label, text)
+
+    async def _destination(self, to: Recipient) -> Origin:
+        if not (chat := await self.direct_chat(to.account) if to.direct else to.via):
+            raise Problem(UNREACHABLE.format(escaped(to.name)))
+        return chat
+
+    async def passing_on(self, ctx: Context, to: Recipient, markdown: str) -> list[Op]:
+        """Steps that post it as a quotation. A mute takes them away, and changes nothing else."""
+        chat, (name, signature) = await self._destination(to), await self.signature(ctx, to)
+        lines = [signature, quotation(markdown)]
+        if is_private(ctx, markdown) and ctx.settings.model != LOCAL:
+            lines.append(FOOTNOTE)  # so that a reply, or a group's transcript, keeps it local
+        text = "\n\n".join([*lines, how_to_mute(to)]).strip()
+        bounce = [ctx.origin, UNREACHABLE.format(escaped(to.name))]
+        if to.direct:
+            return [] if await self._muted(ctx, to) else [entries.notice(chat, text, bounce=bounce)]
+        bounce[1] = f"I could not post your message for {escaped(to.name)}."
+        notifies = await self.mention(ctx, to)
+        return [entries.notice(chat, text, sender_name=name, notifies=notifies, bounce=bounce)]
+
+    async def signature(self, ctx: Context, to: Recipient) -> tuple[str, str]:
+        """The sender's name in the group, and a line that says who they are."""
+        group, account = Group(ctx.scope.at(to.via.room.place)), to.via.account
+        name = bare_name((await group.member(account)).get("name", ""))
+        title = bare_name((await group.about()).get("name") or "a group of yours")
+        where = f"a member of “{title}”" if to.direct else "a member here"
+        async for other, member in group.members.scan():
+            if other != account and bare_name(member.get("name", "")).lower() == name.lower():
+                where += ", who is not the only one with that name"
+                break
+        whom = f" for “{to.name}”" if to.account and not to.direct else ""
+        return name, f"✉️ A message{whom} from “{name}” (`{account}`), {where}."
+
+    async def mention(self, ctx: Context, to: Recipient) -> tuple[str, str] | None:
+        if not to.account or await self._muted(ctx, to):
+            return None
+        return to.account.partition(":")[2], to.name
+
+    async def check_limit(self, ctx: Context) -> None:
+        self._within_limit(ctx, await self._sent.get(ctx.person) or {})
+
+    async def count(self, ctx: Context, *steps: Op) -> None:
+        """Commit `steps` as one of the sender's messages, and only once if the call is repeated."""
+        while True:
+            stored, now = await self._sent.get(ctx.person), time.time()
+            sent = {key: at for key, at in (stored or {}).items() if at > now - 86400}
+            if _key(ctx) in sent:
+                return None
+            self._within_limit(ctx, sent)
+            counted = self._sent.put(ctx.person, sent | {_key(ctx): now}, 86400)
+            with suppress(Conflict):
+                return await ctx.commit(self._sent.expect(ctx.person, stored), counted, *steps)
+
+    def _within_limit(self, ctx: Context, sent: dict[str, float]) -> None:
+        lately = sum(at > time.time() - 3600 for key, at in sent.items() if key != _key(ctx))
+        if lately >= self._per_hour:
+            raise Problem(
+                f"The limit is {self._per_hour} messages to others in an hour. Try again later."
+            )
+
+    def _mutes(self, person: str) -> Space:
+        return self.agent.scope(person, DIRECT).space("muted")
+
+    async def _muted(self, ctx: Context, to: Recipient) -> bool:
+        """A mute covers the accounts that are linked to the one that it names."""
+        accounts = self.agent.store.space(ACCOUNTS)
+        person = (await accounts.get(to.account) or {}).get("person") or digest(to.account)
+        muted = await accounts.get_many([name for name, _ in await self._mutes(person).range()])
+        return any(record and record["person"] == ctx.person for record in muted)
+
+    @command(
+        "mute",
+        "Refuse what someone passes on to you through me; `/mute NAME off` undoes it",
+        repeatable=True,
+        personal=True,
+        anyone=True,
+    )
+    async def mute(self, ctx: Context, arguments: str) -> str:
+        mutes, words = self._mutes(ctx.person), arguments.replace("`", " ").split()
+        muted: dict[str, str] = dict(await mutes.range())
+        off = bool(words) and words[-1].lower() == "off"
+        if not (wanted := " ".join(words[:-1] if off else words)):
+            lines = [f"- {name} (`{account}`)" for account, name in muted.items()]
+            listed = (
+                "\n".join(["You have muted:", "", *lines]) if lines else "You have muted nobody."
+            )
+            return f"{listed}\n\n`/mute NAME` mutes someone, and `/mute NAME off` undoes that."
+        if off:
+            account = _one_of(
+                wanted, muted, "You have muted nobody by that name. /mute lists them."
+            )
+            await ctx.commit(mutes.delete(account))
+            return f"`{account}` can reach you through me again."
+        rosters = (await self.recipients.people(ctx)).values()
+        names = {account: member["name"] for known in rosters for account, member in known.items()}
+        if ACCOUNT.fullmatch(wanted) and not called(wanted, names):
+            names = {wanted: ""}  # they may have left the group since
+        account = _one_of(wanted, names, "Give the account that their message shows.")
+        if len(muted) >= MAX_MUTED and account not in muted:
+            raise Problem(f"You can mute {MAX_MUTED} accounts. `/mute NAME off` makes room.")
+        await ctx.commit(mutes.put(account, bare_name(names[account])))
+        return f"Muted `{account}`, who is not told. `/mute {account} off` undoes it."
+
+
+def how_to_mute(to: Recipient) -> str:
+    return f"To get no more of these, send `/mute {to.via.account}`." if to.account else ""
+
+
+def _key(ctx: Context) -> str:
+    return digest(f"{ctx.turn.id} {ctx.call_id}")
+
+
+def _one_of(wanted: str, names: dict[str, str], otherwise: str) -> str:
+    if len(meant := called(wanted, names)) != 1:
+        raise Problem("Several people have that name. Give an account." if meant else otherwise)
+    return meant[0]

@@ -1,0 +1,145 @@
+import pytest
+
+from agent_core.features.schedules.schedules import SPACE
+from agent_core.store import ops
+from gateway import migrations
+from tests.schedules.helpers import timers
+from tests.sharing.neighbours import (
+    ANN,
+    BOB,
+    CAT,
+    CLUB,
+    FAMILY,
+    idle,
+    meet,
+    post_with,
+    reply,
+    run_now,
+    scheduled,
+)
+from tests.simulators.anthropic_api import Reply
+from tests.simulators.world import OWNER
+
+
+async def test_members_list_a_groups_schedules_there_and_directly(anywhere, stack):
+    await meet(anywhere, stack)
+    await scheduled(anywhere, ANN, FAMILY, prompt="bins")
+    await scheduled(anywhere, ANN, prompt="my diary")
+    for where in (FAMILY, {}):
+        listed = await reply(anywhere, BOB, "/schedule", "bins.*by Ann Lee", **where)
+        assert "diary" not in listed
+    for where in (CLUB, {}):
+        await reply(anywhere, CAT, "/schedule", "Nothing is scheduled", **where)
+    await anywhere.platform.leave(BOB, 1)
+    await anywhere.ask(ANN, mention=True, **FAMILY)
+    await reply(anywhere, BOB, "/schedule", "Nothing is scheduled")
+
+
+async def test_only_the_maker_and_a_moderator_stop_a_schedule(anywhere, stack):
+    await meet(anywhere, stack)
+    name = await scheduled(anywhere, ANN, FAMILY, prompt="bins")
+    for user, action, expected in [
+        (BOB, "delete", "Only its maker"),
+        (BOB, "pause", "Only its maker"),
+        (OWNER, "run", "Only its maker"),
+        (OWNER, "pause", "by a moderator"),
+        (ANN, "resume", "only a moderator"),
+        (OWNER, "resume", "next run"),
+        (ANN, "toggle", "on request"),
+        (OWNER, "delete", "Deleted"),
+    ]:
+        await reply(anywhere, user, f"/schedule {action} {name}", expected, **FAMILY)
+    await reply(anywhere, ANN, "/schedule", "Nothing is scheduled")
+    assert not await timers(anywhere.gateway, "schedule/")
+
+
+async def test_a_group_limits_its_members_schedules_from_wherever_they_are_made(world, stack):
+    await meet(world, stack, max_group_schedules=1)
+
+    async def result(user, where, **given):
+        return (await world.use_tool(user, "schedule", where, prompt="tea", **given))["content"]
+
+    assert "3600 seconds" in await result(ANN, FAMILY, when="* * * * *")
+    assert "3600 seconds" in await result(ANN, None, when="every 5m", to="G1")
+    assert "Scheduled" in await result(ANN, None, when="hourly", to="G1")
+    assert "limit is 1" in await result(BOB, FAMILY, when="in 1h")
+    assert "Scheduled" in await result(BOB, None, when="every 5m")
+    assert "Scheduled" in await result(OWNER, FAMILY, when="every 5m")
+
+
+@pytest.mark.parametrize("where", [FAMILY, {}], ids=["in the group", "directly"])
+async def test_erasing_takes_a_persons_schedules_out_of_the_group(world, stack, where):
+    await meet(world, stack)
+    await scheduled(world, ANN, FAMILY, prompt="bins")
+    await scheduled(world, ANN, prompt="bins again", to="G1")
+    await scheduled(world, BOB, FAMILY, prompt="plants")
+    await reply(world, ANN, "/erase", "confirm", **where)
+    await reply(world, ANN, "/erase yes", "Erased", **where)
+    assert "bins" not in await reply(world, BOB, "/schedule", "plants", **FAMILY)
+    assert len(await timers(world.gateway, "schedule/")) == 1
+
+
+async def test_a_member_who_has_left_stops_posting(anywhere, stack):
+    chats = await meet(anywhere, stack)
+    name = await scheduled(anywhere, BOB, FAMILY, prompt="Q177")
+    await anywhere.platform.leave(BOB, 1)
+    await anywhere.ask(ANN, mention=True, **FAMILY)
+    await run_now(anywhere, name)
+    assert "A177" not in anywhere.platform.transcript(chats["G1"])
+    assert "you have left" in anywhere.platform.transcript(chats[BOB])
+    assert not await timers(anywhere.gateway, "schedule/")
+
+
+async def test_one_of_format_1_stays_its_makers_runs_on_and_can_be_deleted(world, stack):
+    chats = await meet(world, stack)
+    name, store = await scheduled(world, ANN, FAMILY, prompt="zebra Q177"), world.gateway.store
+    ((schedule, theirs, _),), _ = await world.gateway.features.schedules.everyone(
+        world.gateway.contexts.of
+    )
+    stored = await theirs.space(SPACE).get(schedule.id)
+    origin = ["telegram", world.platform.user_id(ANN), chats["G1"], None, True]
+    old = {key: stored[key] for key in stored.keys() - {"made", "to", "asked_in"}}
+    await store.commit(
+        theirs.space(SPACE).put(schedule.id, old | {"origin": origin}),
+        ops.put(SPACE, schedule.id, origin),
+        theirs.scope.shared.drop(),
+        *migrations.begin(1),
+    )
+    await migrations.migrate(store)
+    await run_now(world, name)
+    assert "A177" in world.platform.transcript(chats["G1"])
+    await reply(world, BOB, "/schedule", "Nothing is scheduled", **FAMILY)
+    await reply(world, ANN, "/schedule", "zebra")
+    for user in (ANN, OWNER):
+        await reply(world, user, "/schedule", name, **FAMILY)
+    await reply(world, OWNER, "/schedule delete zebra", "No schedule", **FAMILY)
+    await reply(world, OWNER, f"/schedule delete {name}", "Deleted", **FAMILY)
+    assert "zebra" not in world.platform.transcript(chats["G1"])
+
+
+@pytest.mark.parametrize("silence", ["NO_REPLY", ""], ids=["no-reply", "empty"])
+async def test_silence_is_a_success_in_every_run(world, stack, silence):
+    await meet(world, stack)
+    kinds = [(None, ""), (FAMILY, ""), (None, "Bob"), (None, "G1"), (FAMILY, "Bob")]
+    names = [await scheduled(world, ANN, w, prompt="only if it rains", to=to) for w, to in kinds]
+    await idle(world)
+    world.model.script = lambda call: Reply(text=silence)
+    world.model.calls.clear()
+    world.platform.shown.clear()
+    for name in names * 3:
+        await run_now(world, name)
+    assert len(world.model.calls) == 15 and not any(world.platform.shown.values())
+    assert all("reply only NO_REPLY" in call.last_user_text for call in world.model.calls)
+    assert len(await timers(world.gateway, "schedule/")) == 5
+
+
+async def test_a_digest_sees_what_was_said_in_the_channel(anywhere, stack):
+    chats = await meet(anywhere, stack)
+    name = await scheduled(anywhere, ANN, FAMILY, prompt="a digest Q177", to="channel")
+    await anywhere.platform.say(BOB, "the boiler is fixed", **FAMILY)
+    await anywhere.ask(BOB, mention=True, **FAMILY)
+    await run_now(anywhere, name)
+    post = await post_with(anywhere, chats["G1"], "A177")
+    call = anywhere.source(post.text, "A177")
+    assert "boiler is fixed" in call.all_text and "read_chat" in call.tool_names
+    assert not post.thread and not post.pings
