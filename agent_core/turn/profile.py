@@ -246,11 +246,14 @@ def apply(
         )
     budgets = [profile.budget for profile in own if profile.budget is not None]
     documents = (folder for p in (of_groups if policy.group else own) for folder in p.documents)
+    instructions = [profile.instructions for profile in every if profile.instructions]
+    if language := next((p.language for p in (*own, *of_groups) if p.language), ""):
+        instructions.append(f"Where the person's language is unclear, use `{language}`.")
     return replace(
         policy,
         profiles=tuple(profile.name for profile in every),
         faults=tuple(faults),
-        instructions=tuple(profile.instructions for profile in every if profile.instructions),
+        instructions=tuple(instructions),
         only=((),) if faults else tuple(p.tools for p in every if p.tools is not None),
         asks=tuple(pattern for profile in every for pattern in profile.ask),
         approvers=tuple(dict.fromkeys(profile.approver for profile in every if profile.approver)),
@@ -258,5 +261,5 @@ def apply(
         group_budgets=tuple((group, p.budget) for group, p in shared if p.budget is not None),
         moderates=policy.moderates or any(p.name == MODERATOR and not p.fault for p in own),
         documents=tuple(dict.fromkeys(documents)),
-        language=next((p.language for p in (*own, *of_groups) if p.language), ""),
+        language=language,
     )

@@ -68,7 +68,9 @@ class Profiles(Feature):
 
         wide, off = take("server", "workspace"), take("off", "none")
         name = words[-1].lower().removesuffix(".md") if words else ""
-        if name in self.files.names():
+        # One whose file is gone can still be taken away.
+        held = await holdings.everyones(self.agent.store) if off else []
+        if name in (*self.files.names(), *(one["name"] for one in held)):
             words.pop()
         elif off:
             name = ""
@@ -112,9 +114,8 @@ class Profiles(Feature):
         def goes(one: Holding) -> bool:
             if given:
                 return one["within"] == given["within"]
-            return name in ("", one["name"]) and (
-                not here or one["within"] in ("", *ctx.turn.groups)
-            )
+            elsewhere = here and one["within"] not in ("", *ctx.turn.groups)
+            return name in ("", one["name"]) and not elsewhere
 
         store = self.agent.store
         known = await store.space(ACCOUNTS).get(holder)
@@ -137,9 +138,7 @@ class Profiles(Feature):
             return f"{who} is now a moderator {where}."
         instead = f", in place of {_names(gone)}" if gone else ""
         seen = known or is_local(holder) or holder in ctx.turn.groups
-        aside = (
-            "" if seen else " I know no account with that id yet; a role's or a group's is fine."
-        )
+        aside = "" if seen else " No account with that id has written yet, so check it."
         return f"{who} now has the profile {_names([name])}{instead}.{aside}"
 
     async def _called(self, ctx: Context, holder: str) -> str:

@@ -55,10 +55,14 @@ async def targets(
     found: list[Target] = []
     for account, record in chosen.items():
         channel, _, user = account.partition(":")
-        if (outlet := outlets.get(channel)) and len(found) < MAX_ASKED and not is_local(account):
+        # Someone whom only a group lets in could not answer in a direct chat.
+        can_answer = record["chat"] or (await people.identify(account, record, ())).role
+        if (outlet := outlets.get(channel)) and can_answer and not is_local(account):
             with suppress(ChannelError):
                 chat = record["chat"] or await outlet.channel.direct_chat(user)
                 found.append(Target(outlet, Address(chat)))
+        if len(found) == MAX_ASKED:
+            break
     return found
 
 

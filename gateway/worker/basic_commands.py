@@ -4,7 +4,7 @@ from agent_core.context import Context
 from agent_core.feature import Feature, command
 from agent_core.turn.profile import CHILD
 
-#: What /help begins with. Each line adds to those above it that apply.
+#: The commands that /help begins with, by who asks and where.
 FOR_ALL = ("new", "stop", "schedule")
 FOR_ADULTS = ("memory", "cost", "list")
 IN_GROUPS = ("ignoreme",)

@@ -115,6 +115,10 @@ async def test_a_mistake_closes_and_is_named_to_the_owner_alone(any_house):
     (world.home / "profiles/kids.md").unlink()
     assert "no profiles/kids.md" in await house.say(OWNER, "/profile")
     assert "cannot answer" in await house.say(2, "hello")
+    await house.give(2, "kids off")
+    house.write("kids", "language: DE")
+    await house.give(2, "kids")
+    assert "use `de`" in (await world.ask(2)).all_text
     house.write("kids", "tools: [recall]")
     assert (await world.ask(2)).tool_names == ["recall"]
 

@@ -63,3 +63,12 @@ async def test_a_reply_names_its_author_and_not_the_group(house):
     assert "Barnaby" in await house.say(OWNER, "/profile child", thread=theirs, mention=True)
     assert (await house.policy(3)).profiles == ("child",)
     assert not (await house.policy(2, theirs.chat)).profiles
+
+
+@pytest.mark.parametrize("anywhere", [Discord, Slack], indirect=True)
+async def test_a_mention_names_that_person_and_not_the_group(any_house):
+    house = any_house
+    await house.say(3, "/whoami", **GROUP)
+    await house.say(OWNER, f"/profile <@{house.platform.user_id(3)}> child", **GROUP)
+    assert (await house.policy(3)).profiles == ("child",)
+    assert not (await house.policy(2, house.world.chats[3])).profiles
