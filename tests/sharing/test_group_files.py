@@ -11,6 +11,7 @@ from agent_core.features.tools.housekeeping import Housekeeping
 from tests.in_process import feature, start
 from tests.memory.helpers import send
 from tests.operate.conftest import cli as cli
+from tests.schedules.test_team import team
 from tests.sharing.hands import hands as hands
 from tests.simulators.chat import File
 from tests.simulators.service import until
@@ -275,3 +276,13 @@ async def test_a_retyped_name_finds_its_file(hands, stored, typed):
     await hands.use("edit_file", path=typed, old="plum", new="pear")
     assert (await hands.use("read_file", path=typed)).text == "pear"
     assert (await hands.use("glob", pattern=typed)).text == stored
+
+
+async def test_a_swarms_files_are_the_groups_and_count_as_its_starters(hands, world):
+    world.model.script = team()
+    hands = await hands()
+    said = await world.platform.say(2, "/swarm build it", mention=True, **GROUP)
+    await world.told(said, r"(?s)made\.py.*APPROVED")
+    assert "made.py" in (await hands.use("glob", await hands.turn(3, group=1), pattern="*")).text
+    await erase(hands, 2)
+    assert not [*world.home.rglob("made.py")]
