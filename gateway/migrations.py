@@ -8,10 +8,13 @@ import asyncio
 import logging
 import re
 import time
+from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
 
 from agent_core.errors import Problem
+from agent_core.features.memory.index import terms_of
+from agent_core.features.memory.tokenizer import FOREIGN
 from agent_core.history.kept_files import PIECES, by_reference, piece_steps
 from agent_core.history.records import Record, answer_in, unanswered_searches
 from agent_core.store import Conflict, Op, Store, ops
@@ -33,6 +36,7 @@ _CHANGED = re.compile(
     r"|team-lessons|schedules|schedules-fired|reflections|swarms|heartbeat)"
     r"|schedules|pairing/codes|set_aside|private/[^/]+"
 )
+_INDEX = re.compile(r"(people/[^/]+/[^/]+/(?:memory|search)|documents)/items")
 
 
 def begin(found: int) -> list[Op]:
@@ -55,6 +59,9 @@ async def migrate(store: Store) -> None:
             )
             await store.commit(unfinished, *lane, *restore(_upgraded(record)))
         await _recover_replies(store, unfinished)
+        async for name in store.spaces():
+            if index := _INDEX.fullmatch(name):
+                await _add_foreign_stems(store, index[1], unfinished)
         obsolete = map(ops.drop, ("stops", "fences", MIGRATING))
         await store.commit(unfinished, *await _false_owners(store), *obsolete)
 
@@ -142,6 +149,31 @@ async def _recover_replies(store: Store, unfinished: Op) -> None:
             private = any("private" in row for row in turn)
             found = {"private": private, "reply": {"text": answer_in(turn), "entries": 1}}
             await store.commit(unfinished, aside.put(key, record | found, ttl))
+
+
+async def _add_foreign_stems(store: Store, name: str, unfinished: Op) -> None:
+    """Format 1 filed every text under English stems only, which stay as they are.
+
+    A term's postings go into one row, which the index divides when it next changes that term.
+    """
+    root, postings, length = store.space(name), defaultdict[str, list[int]](list), 0
+    async for number, item in root.below("items").scan():
+        length += len(words := terms_of(item))
+        for term, count in Counter(word for word in words if word.startswith(FOREIGN)).items():
+            postings[term].append(
+                int(number) * 10_000 + min(count, 9) * 1000 + min(len(words), 999)
+            )
+    rows, terms = root.below("terms"), list(postings)
+    for start in range(0, len(terms), 200):
+        batch = terms[start : start + 200]
+        missing = (t for t, row in zip(batch, await rows.get_many(batch), strict=True) if not row)
+        await store.commit(
+            unfinished, *(rows.put(t, (len(postings[t]), postings[t])) for t in missing)
+        )
+    if postings:
+        await store.commit(
+            unfinished, root.put("head", await root.get("head") | {"length": length})
+        )
 
 
 async def _false_owners(store: Store) -> list[Op]:

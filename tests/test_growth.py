@@ -59,7 +59,7 @@ READERS = {
     "heartbeat file": heartbeat_file.parse,
     "ruin": guard.damage_in,
     "reads": guard.only_reads,
-    "terms": tokenizer.terms,
+    "terms": tokenizer.index_terms,
     "wording": tokenizer.wording,
     "names": tokenizer.names_in,
     "passages": lambda said: list(tokenizer.passages(said)),
@@ -117,7 +117,7 @@ def test_no_message_is_slow_to_read(name):
     [
         (TELEGRAM.split, ("a_b ", "://", ""), 3000),
         (to_html, ("", "> ", "a", "\nb"), 20_000),
-        (tokenizer.terms, ("a", "\u0301\u0316", ""), 3000),
+        (tokenizer.index_terms, ("a", "\u0301\u0316", ""), 3000),
         (READERS["corrects"], ("", "is ", ""), 2000),
     ],
     ids=["addresses", "deep quotes", "combining marks", "long commands"],

@@ -14,7 +14,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from agent_core.features.memory.tokenizer import terms
+from agent_core.features.memory.tokenizer import index_terms, query_terms
 from agent_core.history.conversation import numbered
 from agent_core.store import Json, Op, Space
 
@@ -27,8 +27,8 @@ NEIGHBOURS = {-2: 0.3, -1: 0.5, 1: 0.7, 2: 0.4}
 GAP = 3  # unused numbers between two threads (conversations or files), so they are no neighbours
 
 
-def _terms_of(item: Json) -> list[str]:
-    return terms(" ".join([item["text"], *item.get("about", ())]))
+def terms_of(item: Json) -> list[str]:
+    return index_terms(" ".join([item["text"], *item.get("about", ())]))
 
 
 class Index:
@@ -58,13 +58,13 @@ class Index:
         numbers, steps = range(first, first + len(add)), [self.root.expect("head", head)]
         fresh, stale = defaultdict[str, list[int]](list), defaultdict[str, set[int]](set)
         for number, item in zip(numbers, add, strict=True):
-            words = _terms_of(item)
+            words = terms_of(item)
             now["length"] += len(words)
             for term, count in Counter(words).items():
                 fresh[term].append(number * 10_000 + min(count, 9) * 1000 + min(len(words), 999))
             steps.append(self.items.put(numbered(number), item))
         for number, item in remove.items():
-            words = _terms_of(item)
+            words = terms_of(item)
             now["length"] -= len(words)
             for term in words:
                 stale[term].add(number)
@@ -99,7 +99,7 @@ class Index:
         At most `effort` postings are read, of the rarest terms and the newest items first.
         With `spread`, a match also counts for the items around it.
         """
-        wanted = list(dict.fromkeys(terms(query[:2000])))[:MAX_TERMS]
+        wanted = await query_terms(query[:2000], MAX_TERMS, self._terms.get_many)
         found = zip(wanted, await self._terms.get_many(wanted), strict=True)
         rows = sorted((row[0], term, row[1]) for term, row in found if row)
         total, scores = head["count"], defaultdict[int, float](float)

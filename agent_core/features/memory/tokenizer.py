@@ -2,13 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import cache
+from typing import Any, Literal
 
+from agent_core.features.memory import languages
 from agent_core.util.text import digest
 from agent_core.util.words import pieces
 
 PASSAGE = 600  # characters
+FOREIGN = "~"  # begins a stem of another language than English, so that the two never meet
 _STOP = (
     "a about after again all also am an and any are as at be because been before being both but by "
     "can could d did didn do does doesn doing don during each for from had has have having he her "
@@ -32,28 +35,35 @@ _IRREGULAR = (  # forms that the stemmer does not know
 )
 _BASE = dict(pair.split(":") for pair in _IRREGULAR.split())
 _FILLERS = frozenset(["the", "an", "a", "user", "user's", "i", "i'm", "my", "am", "is", "are"])
+#: A memory often has no stop word, but begins with one of these.
+_ENGLISH = STOP | {"likes", "loves", "prefers", "lives", "works", "wants", "uses"}
+_POINTS = "[\u0300-\u036f\u05b0-\u05c7\u064b-\u0652]"  # stress and vowels, which few people write
 _SIGN = r"(?:[^\w\0-\x7f]|[\uff9e\uff9f])"  # whatever may normalise to a combining mark
 
 
 @cache
-def _stemmer() -> Callable[[list[str]], list[str]]:
+def _stemmer(language: str = "english") -> Callable[[list[str]], list[str]]:
     import Stemmer
 
-    stems: Callable[[list[str]], list[str]] = Stemmer.Stemmer("english").stemWords
+    cached = 10_000 if language == "english" else 0  # words; a cache for each would add up
+    stems: Callable[[list[str]], list[str]] = Stemmer.Stemmer(language, cached).stemWords
     return stems
+
+
+def _normalised(form: Literal["NFKC", "NFKD"], text: str) -> str:
+    # Normalising sorts each run of combining marks, at a cost of its length squared.
+    return unicodedata.normalize(form, re.sub(rf"({_SIGN}{{30}}){_SIGN}+", r"\1", text))
 
 
 def folded(text: str) -> str:
     if text.isascii():
         return text.lower()
-    # Normalising sorts each run of combining marks, at a cost of its length squared.
-    text = re.sub(rf"({_SIGN}{{30}}){_SIGN}+", r"\1", text)
-    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
+    bare = re.sub("[\u0300-\u036f]", "", _normalised("NFKD", text))
     return unicodedata.normalize("NFC", bare).casefold().replace("’", "'")
 
 
 def terms(text: str) -> list[str]:
-    """Stems without stop words. Scripts without spaces give bigrams and single Han characters."""
+    """English stems without stop words. Unspaced scripts give bigrams and Han characters."""
     found = []
     for run, word in pieces(folded(text)):
         if len(run) > 1:
@@ -62,6 +72,50 @@ def terms(text: str) -> list[str]:
         else:
             found.append(run or word[:40])
     return _stemmer()([_BASE.get(term, term) for term in found if term not in STOP])
+
+
+def _foreign_stems(text: str) -> list[tuple[str, list[str]]]:
+    """Each word that may not be English, with its stems in the languages that it may be in."""
+    if not text.isascii():  # accents stay, since stemmers go by them
+        text = re.sub(_POINTS, "", _normalised("NFKC", text)).replace("İ", "i")
+    words = [word[:40] for _, word in pieces(text.lower()) if word]
+    latin, found = languages.in_latin(words, _ENGLISH), []
+    if not latin and text.isascii():
+        return []
+    for word in dict.fromkeys(words):
+        # A very short stem would join unrelated words.
+        fitting, least = (latin, 3) if word[0] < "\u0250" else (languages.of_script(word), 2)
+        if fitting and len(word) >= least and word not in STOP and not word[0].isdigit():
+            stems = dict.fromkeys(_stemmer(language)([word])[0] for language in fitting)
+            kept = [stem for stem in stems if len(stem) >= least] or [word]
+            found.append((word, [*dict.fromkeys(FOREIGN + folded(stem) for stem in kept)]))
+    return found
+
+
+def index_terms(text: str) -> list[str]:
+    """All that an index files a text under."""
+    return terms(text) + [stem for _, stems in _foreign_stems(text) for stem in stems]
+
+
+async def query_terms(
+    query: str, most: int, rows: Callable[[list[str]], Awaitable[Sequence[Any]]]
+) -> list[str]:
+    """What to look for in an index, whose `rows` begin with the number of items that have a term.
+
+    Of a word's foreign stems, the one that most items have is taken to be the right one.
+    """
+    wanted = list(dict.fromkeys(terms(query)))[:most]
+    if not (choices := _foreign_stems(query)[:most]):
+        return wanted
+    asked = list({*wanted, *(stem for _, stems in choices for stem in stems)})
+    counts = {term: row[0] for term, row in zip(asked, await rows(asked), strict=True) if row}
+    replaced = set()  # words that no item has in that form
+    for word, stems in choices:
+        stem, own = max(stems, key=lambda stem: (counts.get(stem, 0), len(stem))), terms(word)
+        if stem in counts:
+            wanted.append(stem)
+            replaced |= set(own) - counts.keys()
+    return [term for term in dict.fromkeys(wanted) if term not in replaced]
 
 
 def wording(text: str) -> str:
