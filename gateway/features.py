@@ -14,6 +14,7 @@ from agent_core.features.learning.growth import Growth
 from agent_core.features.learning.lessons import Lessons
 from agent_core.features.learning.skill_offers import SkillLearning
 from agent_core.features.learning.team import Team
+from agent_core.features.manual import Manual
 from agent_core.features.memory.controls import MemoryCommands
 from agent_core.features.memory.memory import Memory
 from agent_core.features.memory.persona import Persona
@@ -95,6 +96,7 @@ class BuiltIn:
         self.all: list[Feature] = [
             BasicCommands(agent),
             Conversations(agent, agent.models),
+            Manual(agent, router, agent.ledger),  # early, as only the first rare tools are named
             # The operator's hooks rewrite a call before it is judged.
             *([Hooks(agent, settings.hooks)] if settings.hooks else []),
             *(self.plugins, *self.plugins.features, self.skills, self.mcp_servers),
