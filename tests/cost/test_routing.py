@@ -84,6 +84,16 @@ async def test_quoted_text_is_judged_with_the_question_about_it(world, app, quot
     assert world.model.calls[-1].model == model
 
 
+async def test_the_names_of_a_persons_groups_do_not_make_small_talk_dearer(world, app):
+    await app()
+    await world.open_group()
+    await world.ask(2, group=1, mention=True)
+    world.model.script = lambda call: Reply(text="Clawd")
+    await world.told(await world.platform.say(2, "what's your name?"), "Clawd")
+    assert "their groups" in world.model.calls[-1].last_user_text
+    assert world.model.calls[-1].model == HAIKU
+
+
 async def test_a_follow_up_stays_with_its_task_even_after_a_thank_you(world, app):
     gateway = await app()
     steps = [

@@ -16,6 +16,7 @@ from agent_core.features.routing.difficulty import (
     judge_with_quotes,
     refers_back,
 )
+from agent_core.groups.reach import GROUP_NAMES
 from agent_core.history.conversation import Conversation
 from agent_core.loop.loop import Prompt
 from agent_core.privacy.label import make_private
@@ -96,8 +97,9 @@ class Router(Feature):
                 make_private(ctx)
 
     def _route(self, ctx: Context, state: State, question: Question) -> tuple[str, str]:
-        # A job's notes are its own earlier reports, which say nothing about today's task.
-        quotes = () if ctx.turn.unattended else question.notes
+        # A job's earlier reports, and the names of a person's groups, say nothing about the task.
+        notes = () if ctx.turn.unattended else question.notes
+        quotes = [note for note in notes if not note.startswith(f'<data from="{GROUP_NAMES}"')]
         level, reason = judge_with_quotes(question.text, quotes)
         if level == SMALL_TALK and (question.attachments or question.blocks):
             level, reason = ORDINARY, "it came with a file"
