@@ -84,7 +84,8 @@ class Manual(Feature):
         self._router, self._ledger = router, ledger
 
     def instructions(self, policy: Policy) -> str:
-        return "" if is_named("miniclaw_manual", policy.withheld) else HINT
+        name = self.miniclaw_manual.__name__
+        return HINT if policy.allows(name) and not is_named(name, policy.withheld) else ""
 
     @tool(rare=True, repeatable=True, offline=True, trusted=True)
     async def miniclaw_manual(self, ctx: Context, query: str = "") -> str:
@@ -108,7 +109,7 @@ class Manual(Feature):
             lines.append("Their model, time zone and budget are told only in a direct message.")
         else:
             lines += await self._personal(ctx)
-        commands = await self.agent.features.commands["help"].run(ctx, "")
+        commands = await self.agent.features.commands["help"].run(ctx, "all")
         tools = ", ".join(self.agent.tools(ctx))
         return "\n".join([*lines, f"Your tools for them: {tools}", "Their commands:", commands])
 
