@@ -143,3 +143,38 @@ async def test_a_digest_sees_what_was_said_in_the_channel(anywhere, stack):
     call = anywhere.source(post.text, "A177")
     assert "boiler is fixed" in call.all_text and "read_chat" in call.tool_names
     assert not post.thread and not post.pings
+
+
+async def test_a_moderator_manages_schedules_in_their_own_group_alone(world, stack):
+    await meet(world, stack)
+    await reply(world, OWNER, f"/profile {world.person(BOB)} moderator", **FAMILY)
+    here, there = [await scheduled(world, *who, prompt="x") for who in [(ANN, FAMILY), (CAT, CLUB)]]
+    await reply(world, BOB, f"/schedule delete {there}", "Only its maker", **CLUB)
+    await reply(world, BOB, f"/schedule delete {there}", "Only its maker")
+    await reply(world, BOB, f"/schedule delete {here}", "Deleted", **FAMILY)
+    assert len(await timers(world.gateway, "schedule/")) == 1
+
+
+async def test_a_profile_without_schedules_holds_for_the_command_and_from_outside(world, stack):
+    (world.home / "profiles").mkdir()
+    (world.home / "profiles/calm.md").write_text("---\ntools: [recall]\n---\nBe calm.")
+    chats = await meet(world, stack)
+    await reply(world, OWNER, "/profile calm", **FAMILY)
+    await reply(world, ANN, "/schedule in 1h tea", "allows no schedules", **FAMILY)
+    await run_now(world, await scheduled(world, ANN, prompt="Q177", to="G1"))
+    assert "allows no schedules" in world.platform.transcript(chats[ANN])
+    assert "177" not in world.platform.transcript(chats["G1"])
+
+
+@pytest.mark.parametrize("asks", ["tell", "schedule"])
+async def test_no_way_of_scheduling_gets_around_a_profiles_approval(world, stack, asks):
+    (world.home / "profiles").mkdir()
+    (world.home / "profiles/careful.md").write_text(f"---\nask: [{asks}]\n---\nTake care.")
+    chats = await meet(world, stack)
+    await reply(world, OWNER, f"/profile {world.person(ANN)} careful")
+    replies = [Reply(tools=[("schedule", {"prompt": "tea", "when": "in 1h", "to": "Bob"})])]
+    world.model.script = lambda call: replies.pop() if replies else Reply(text="FINIS")
+    await world.platform.say(ANN, "tea" if asks == "tell" else "/schedule in 1h tea")
+    await world.platform.press(ANN, await post_with(world, chats[ANN], "wait for approval"), "Deny")
+    await idle(world)
+    assert not await timers(world.gateway, "schedule/")

@@ -8,7 +8,7 @@ from typing import Literal
 
 from agent_core.context import Context
 from agent_core.errors import Problem
-from agent_core.feature import Core, Feature, command
+from agent_core.feature import Ask, Core, Feature, command
 from agent_core.features.memory.tokenizer import terms
 from agent_core.features.schedules import clock, heartbeat, recurrence
 from agent_core.features.schedules.listing import HIDDEN, Seen, seen_by
@@ -16,9 +16,10 @@ from agent_core.features.schedules.schedules import TIME, Schedules, moderates
 from agent_core.features.schedules.zones import zone_named
 from agent_core.features.telling.telling import Telling
 from agent_core.groups.reach import Reach, say_shared
-from agent_core.tool import tool
+from agent_core.tool import Call, tool
 from agent_core.turn.origin import LOCAL_OWNER
 from agent_core.util.text import escaped, one_line
+from agent_core.util.tool_names import among
 
 USAGE = (
     "Ask me in plain words, or add one with `/schedule add every 2h | drink water`. "
@@ -59,10 +60,27 @@ def _check_right(ctx: Context, seen: Seen, action: str) -> None:
         raise Problem(f"Only its maker can {action} that schedule.")
 
 
+async def _permit_as(ctx: Context, name: str, prompt: str, when: str) -> None:
+    """What a profile says of a tool holds for the other ways of doing the same."""
+    if not ctx.policy.allows(name):
+        raise Problem("The profile that applies here allows no schedules.")
+    action, why = (
+        f"schedule\nprompt: {prompt}\nwhen: {when}",
+        f"A profile has {name} wait for approval.",
+    )
+    if among(name, ctx.policy.asks) and not await ctx.approved(action, Ask(why)):
+        raise Problem("That was not approved, so nothing is scheduled.")
+
+
 class ScheduleCommands(Feature):
     def __init__(self, agent: Core, schedules: Schedules, telling: Telling, reach: Reach) -> None:
         super().__init__(agent)
         self._schedules, self._telling, self._reach = schedules, telling, reach
+
+    async def before_tool(self, ctx: Context, call: Call) -> Ask | None:
+        if ctx.turn.private and call.name == "schedule" and call.input.get("to"):
+            return Ask("This turn is private, and the result goes to others.", consent=True)
+        return None
 
     @tool(repeatable=True, trusted=True, offline=True)
     async def schedule(self, ctx: Context, prompt: str, when: str, to: str = "") -> str:
@@ -75,6 +93,7 @@ class ScheduleCommands(Feature):
             raise Problem("Nothing can be sent to others from here. Leave `to` out.")
         schedule = await self._schedules.plan(ctx, prompt, when, recipient)
         if recipient:
+            await _permit_as(ctx, "tell", schedule.prompt, f"{when}, for {recipient.label}")
             await self._telling.permit(ctx, recipient, schedule.prompt)
         await self._schedules.save(ctx, schedule)
         if recipient and not ctx.room.group:
@@ -122,6 +141,7 @@ class ScheduleCommands(Feature):
             near = action != "add" and get_close_matches(action, [*ACTIONS, "add"], 1, 0.65)
             why = f"Did you mean `/schedule {near[0]}`?" if near else problem
             raise Problem(USAGE if action == "help" else f"{why}\n\n{USAGE}") from None
+        await _permit_as(ctx, "schedule", prompt, when)
         return await self.schedule(ctx, prompt, when.strip())
 
     async def _manage(self, ctx: Context, seen: list[Seen], action: str, name: str) -> str:
