@@ -272,7 +272,8 @@ class Channel(Protocol):
         return None
 
     async def direct_chat(self, user: str) -> str:
-        """The id of the chat in which only this person and the bot write."""
+        """The id of the chat in which only this person and the bot write. Without this, only
+        those who have written to the bot directly can be written to."""
         raise ChannelError(f"{self.name} cannot open a direct chat")
 
     async def check(self) -> list[Finding]:

@@ -118,6 +118,6 @@ class BuiltIn:
             Swarms(agent, settings, self.subagents, router, workspaces, agent.ledger),
             OpenedProject(agent, workspaces),
             *(self.lessons, self.skill_offers, self.team, self.growth),
-            *(GroupErasure(agent, people, contexts), GroupConversation(agent)),
+            *(GroupErasure(agent, people, contexts), GroupConversation(agent, self.reach)),
             *(self.link, self.access, profiles, self.alerts, self.set_aside),
         ]

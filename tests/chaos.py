@@ -1,8 +1,9 @@
 """A seeded chaos run: `python -m tests.chaos --help`.
 
-People write on all three platforms while processes are killed and paused, connections are cut,
-Redis is restarted and the services fail. Then every message is looked for, in its chat and in the
-store. The seed fixes the messages and the faults, though not how they interleave.
+People write on all three platforms, directly and in busy groups, while processes are killed and
+paused, connections are cut, Redis is restarted and the services fail. Then every message is looked
+for, in its chat and in the store. The seed fixes the messages and the faults, though not how they
+interleave.
 """
 
 import argparse
@@ -37,13 +38,18 @@ from tests.simulators.world import THOUGHT, unanswered
 
 #: A visible duplicate is explained by a crash or a pause this soon after its first copy.
 SEND_SECONDS = 1.5
+#: The share of questions that are asked in a group, and the talk that comes before each.
+IN_GROUPS, TALK_EACH = 0.3, 3
 
 
 @dataclass
 class Count:
     messages: int
     faults: dict
+    in_groups: int = 0
+    overheard: int = 0  # besides the messages
     lost: int = 0
+    talk_lost: int = 0
     set_aside: int = 0  # not answered, and its sender was told
     out_of_order: int = 0
     late_from_slack: int = 0  # Slack itself handed them over after a newer message
@@ -54,7 +60,8 @@ class Count:
 
     @property
     def kept(self):
-        return not (self.lost or self.out_of_order or self.doubled_in_history or self.unexplained)
+        lost = self.lost or self.talk_lost
+        return not (lost or self.out_of_order or self.doubled_in_history or self.unexplained)
 
 
 def process_of(gateway):
@@ -86,7 +93,8 @@ class Chaos:
         self.talk, self.luck, self.whim = (random.Random(f"{seed} {use}") for use in "abc")
         self.sent = defaultdict(list)  # (platform, chat): its messages' numbers
         self.faults, self.cuts, self.busy = Counter(), [], set()
-        self.redis = None
+        self.redis, self.rooms = None, {}  # by platform, where its group talks
+        self.group_askers, self.overheard = {}, 0  # by a question's number, who asked it
 
     async def start(self, stack, processes):
         kinds = (Telegram, Discord, WatchedSlack)
@@ -118,12 +126,36 @@ class Chaos:
             error_after=5 if roll > 0.98 else None,
         )
 
+    async def ask_in_group(self, platform, person, number, talk=TALK_EACH):
+        for _ in range(talk):  # by people who never ask, so that none of it is a follow-up
+            self.overheard += 1
+            talker = 10_000 + self.talk.randrange(5)
+            await platform.say(talker, f"chatter T{self.overheard}", **self.rooms[platform])
+        where = self.rooms[platform] | {"mention": True}
+        said = await platform.say(person + 2, f"hello Q{number}", **where)
+        self.sent[platform, said.chat].append(number)
+        self.group_askers[number] = person
+        return said
+
+    async def visit_groups(self, first):
+        """A question in each. The first begins the reading along, and the last reads back."""
+        for number, platform in enumerate(self.platforms, first):
+            if platform not in self.rooms:
+                root = await platform.say(10_000, "something to discuss", group=1)
+                self.rooms[platform] = (
+                    {"group": 1} if platform.name == "telegram" else {"thread": root}
+                )
+            await self.ask_in_group(platform, 0, number, talk=0)
+
     async def write(self, first, messages, people, seconds):
         for number in range(first, first + messages):
             person = self.talk.randrange(people)
             platform = self.platforms[person % 3]
-            said = await platform.say(person + 2, f"hello Q{number}")
-            self.sent[platform, said.chat].append(number)
+            if self.talk.random() < IN_GROUPS:
+                said = await self.ask_in_group(platform, person, number)
+            else:
+                said = await platform.say(person + 2, f"hello Q{number}")
+                self.sent[platform, said.chat].append(number)
             if self.talk.random() < 0.02:
                 await platform.redeliver(said)
             await asyncio.sleep(self.talk.expovariate(messages / seconds))
@@ -194,13 +226,16 @@ class Chaos:
                 break
             await asyncio.sleep(0.5)
         stored = Counter()
-        async for name in store.spaces("people/"):
-            if "/history/" in name:
+        async for name in store.spaces():
+            if "/dm/history/" in name or name.endswith("/posts"):
                 async for _, record in store.space(name).scan():
-                    stored.update(re.findall(r"\b[QA]\d+\b", spoken(record)))
+                    words = record["text"] if "text" in record else spoken(record)
+                    stored.update(re.findall(r"\b[QAT]\d+\b", words))
         await store.close()
 
         count = Count(sum(map(len, self.sent.values())), dict(self.faults))
+        count.in_groups, count.overheard = len(self.group_askers), self.overheard
+        count.talk_lost = sum(f"T{n + 1}" not in stored for n in range(self.overheard))
         count.doubled_in_history = sum(times > 1 for times in stored.values())
         for (platform, chat), numbers in self.sent.items():
             firsts, posts = list(dict.fromkeys(self.answers(platform, chat))), platform.posts[chat]
@@ -211,7 +246,9 @@ class Chaos:
             count.set_aside += len(excused)
             count.lost += len(unanswered_here - excused)
             place = getattr(platform, "acknowledged", {})
-            swapped = [(a, b) for a, b in pairwise(firsts) if a > b]
+            askers = self.group_askers.get  # in a group, only each person's own keep their order
+            each = sorted(firsts, key=lambda number: askers(number, 0))
+            swapped = [(a, b) for a, b in pairwise(each) if a > b and askers(a) == askers(b)]
             late = sum(
                 bool(place) and place.get(b, math.inf) > place.get(a, -1) for a, b in swapped
             )
@@ -241,7 +278,9 @@ async def run(folder, *, processes, messages, people, seconds, seed, fault_every
             platform = chaos.platforms[person % 3]
             said = await platform.say(person + 2, f"hello Q{person}")
             chaos.sent[platform, said.chat].append(person)
+        await chaos.visit_groups(messages)
         await until(lambda: not chaos.missing(), 60, "a first answer to everyone")
+        await asyncio.sleep(0.5)  # reading along begins once its notice is recorded
         async with asyncio.TaskGroup() as tasks:
             faults = tasks.create_task(chaos.disturb(tasks))
             await chaos.write(people, messages - people, people, seconds)
@@ -249,6 +288,8 @@ async def run(folder, *, processes, messages, people, seconds, seed, fault_every
         for gateway in chaos.gateways:
             if not gateway.running:  # as a service manager would; it started while Redis was down
                 gateway.start()
+        await until(lambda: all(p.connected for p in chaos.platforms), 60, "three connections")
+        await chaos.visit_groups(messages + 3)
         return await chaos.count(patience=90)
 
 

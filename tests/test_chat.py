@@ -45,7 +45,8 @@ async def test_conversations_are_listed_and_resumed_without_the_model(stored, ap
     assert re.search(
         r"1\. about trains.*current.*\n2\. about gardens", await reply_to(stored, 2, "/list")
     )
-    assert "no conversations" in await reply_to(stored, 2, "/list", group=1, mention=True)
+    await reply_to(stored, 2, "/list", group=1, mention=True)
+    assert stored.platform.posts[stored.chats[2]][-1].text.endswith("shares one conversation.")
     assert "No conversation" in await reply_to(stored, 3, "/resume 1")
     assert "gardens" in await reply_to(stored, 2, "/resume GARD")
     assert "You: about gardens" in await reply_to(stored, 2, "/history")
@@ -152,7 +153,7 @@ async def test_a_preview_becomes_the_first_part_of_a_long_answer(world, app):
     await until(lambda: world.platform.posts[said.chat])
     preview = world.platform.posts[said.chat][0]
     assert "W1499" not in preview.text
-    await until(lambda: world.platform.transcript(said.chat).split() == words)
+    await until(lambda: world.platform.transcript(said.chat).split()[:1500] == words)
     assert world.platform.posts[said.chat][0].id == preview.id
 
 

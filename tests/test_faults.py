@@ -33,7 +33,8 @@ async def test_a_kill_while_text_streams_leaves_one_clean_answer(anywhere):
     anywhere.model.script = lambda call: Reply(text=text)
     await anywhere.serve()
     await anywhere.platform.wait_for(said.chat, "FINIS")
-    assert anywhere.platform.transcript(said.chat) == text
+    answered, notice = anywhere.platform.transcript(said.chat).split("\n\n")
+    assert answered == text and "I read along" in notice
 
 
 async def test_sigterm_finishes_what_it_can_and_leaves_the_rest_for_the_restart(stored):

@@ -48,7 +48,7 @@ Row = tuple[str, Post]  # with its key
 
 def key_at(moment: float, post: str = "") -> str:
     """The first key of a moment, or the key of a post that is read back."""
-    return f"{max(0, int(moment * 1e6)):014x}{post and digest(post)[:4]}"
+    return f"{max(0, round(moment * 1e6)):014x}{post and digest(post)[:4]}"
 
 
 def moment_of(key: str) -> float:

@@ -152,12 +152,13 @@ class Agent:
         turn, state, chosen = ctx.turn, conversation.state, self.settings.model
         if chosen == LOCAL:
             make_private(ctx)
-        state.slow = is_slow(time.time() - state.updated, state.slow)
         for feature in self.features.using["before_turn"]:
             await feature.before_turn(ctx, question)
         turn.model = turn.model or (SONNET if chosen == AUTO else chosen)
         if turn.model == LOCAL:
             make_private(ctx, quietly=True)
+        if not ctx.room.group:  # there it depends on everyone's turns
+            state.slow = is_slow(time.time() - state.updated, state.slow)
         state.reason = turn.reason
         _give_title(ctx, state, question.text)
         notes = "\n".join([*_circumstances(ctx, conversation.view.told, question), *question.notes])

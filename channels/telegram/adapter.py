@@ -131,10 +131,6 @@ class Telegram(HttpChannel[Api]):
             return None
         return is_inside(await self._ask("getChatMember", to, user_id=user))
 
-    async def direct_chat(self, user: str) -> str:
-        """A post there fails with ChatGone until that person has written to the bot."""
-        return user
-
     async def _is_admin(self, to: Address) -> bool:
         bot_id = self._settings.telegram_bot_token.partition(":")[0]
         member = await self._ask("getChatMember", to, user_id=bot_id)

@@ -34,7 +34,7 @@ class Opening(Feature):
         on = wish(" ".join(word for word in words if not (kind and word in WHOLE)), usage)
         about = (await self._consent.hearing(ctx, afresh=True)).about
         name, what = f"{room.channel}:{room.chat}", "this group"
-        if not set(WHOLE).isdisjoint(words):
+        if whole := not set(WHOLE).isdisjoint(words):
             if not about.get("within"):
                 raise Problem(f"I could not find out which {kind} this is. Please try again.")
             name, what = about["within"][0], f"the {kind} {escaped(about.get('community', ''))}"
@@ -46,7 +46,7 @@ class Opening(Feature):
         )
         now = await self._consent.hearing(ctx)
         if on:
-            head = f"Everyone in {what.strip()} may now talk to me."
+            head = f"Everyone {f'in {what.strip()}' if whole else 'here'} may now talk to me."
             return f"{head}\n\n{self._consent.notice(now)}".strip()
         if still := await self._people.opens(now.about):
             return f"This group is still open to everyone, {self._why(still[0], about, kind)}"

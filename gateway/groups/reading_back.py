@@ -38,7 +38,7 @@ async def read_back(ctx: Context, channel: Channel, address: Address, listening:
     if last and listening and last["heard_since"] and last["at"] > (connected or 0):
         return bool(last["whole"])
     began, count, whole = time.time(), 0, True
-    reading = _Reading(ctx, channel.name, address.thread or "")
+    reading = _Reading(ctx, channel.name, address.thread or "", last["at"] if last else 0)
     try:
         async with asyncio.timeout(MAX_SECONDS):
             async for page in channel.history(address):
@@ -59,7 +59,8 @@ async def read_back(ctx: Context, channel: Channel, address: Address, listening:
 class _Reading:
     """Takes a history's pages, from the newest to the oldest."""
 
-    def __init__(self, ctx: Context, channel: str, room: str) -> None:
+    def __init__(self, ctx: Context, channel: str, room: str, last_read: float) -> None:
+        self._last_read = last_read
         self._ctx, self._channel, self._room = ctx, channel, room
         self._group, self._transcript = Group(ctx.scope), Transcript(ctx.scope)
         self._before = min((*map(moment_of, ctx.turn.asked), time.time()))  # where the next sorts
@@ -79,7 +80,8 @@ class _Reading:
                 await self._ctx.commit(*added, *await self._corrections(page, known))
                 break
         self._end = page[0].sent_at
-        return bool(added or not known) and self._end > self._oldest
+        all_known = known and not added and self._end < self._last_read
+        return not all_known and self._end > self._oldest
 
     async def _additions(self, new: list[IncomingMessage], keys: dict[str, str]) -> list[Op]:
         """What was said to us or by us and is not stored was a command, or has been erased."""

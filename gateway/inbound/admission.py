@@ -79,7 +79,7 @@ class Admission:
     def connected(self, up: bool = True) -> None:
         self._watched.become("listening" if up else "connecting")
         if up:  # groups may have said things meanwhile, which are then read back
-            self._store.send(ops.put(CONNECTED, self._channel, time.time()))
+            self._store.send(ops.put(CONNECTED, self._channel, time.time(), BOOKMARK_SECONDS))
 
     async def bookmark(self, key: str) -> str | None:
         value: str | None = await self._bookmarks.get(key)
@@ -203,6 +203,9 @@ class Admission:
         found = command and to.group and self._commands.get(command[0])
         if not (who.role or (found and found.anyone)):
             knock = [] if to.group else await self._access.knock(origin, name)
+            if known and not to.group and known["chat"] != to.chat:  # for their personal replies
+                reachable = people.accounts.put(account, known | {"chat": to.chat})
+                await self._store.commit(people.accounts.expect(account, known), reachable)
             # So that catching up neither misses them once paired, nor replays what was refused.
             if knock or (message.bookmark and await self.bookmark(message.bookmark[0])):
                 await self._store.commit(*steps, *mark, *knock)

@@ -97,7 +97,7 @@ class LiveChat(Chat):
             await outlet.channel.send_file(to, name, data)
 
         try:
-            if self._lease.progress.personal:
+            if to.group and self._lease.progress.personal:
                 to = await self._delivery.direct_address()
             await outlet.persist(to, "send", send)
         except ChannelError as error:

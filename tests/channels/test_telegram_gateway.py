@@ -82,7 +82,7 @@ async def test_an_answer_under_way_follows_its_group_to_the_new_id(world, app):
     await world.told(await world.platform.say(2, "go", **GROUP), "word")
     new = await world.platform.upgrade(OWNER, 1)
     await world.platform.wait_for(new, "FINIS")
-    assert world.platform.transcript(new) == text
+    assert world.platform.transcript(new).partition("\n\nI read along")[0] == text
 
 
 @pytest.mark.parametrize("where", [{}, {"group": 1}], ids=["direct", "group"])

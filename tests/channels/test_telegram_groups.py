@@ -4,7 +4,7 @@ import pytest
 
 from channels.base import Address, ChannelError, ChatGone, Part, Place
 from tests.channels.fake_inbox import FakeInbox
-from tests.channels.test_telegram import HELLO, PHOTO, channel, opened, telegram, webhook
+from tests.channels.test_telegram import PHOTO, channel, opened, telegram, webhook
 from tests.simulators.service import until
 from tests.simulators.telegram_api import BOT
 
@@ -235,9 +235,3 @@ async def test_only_an_admin_knows_who_can_read_a_group(telegram, channel):
     await telegram.set_status(1, "left")
     with pytest.raises(ChatGone):
         await channel.can_read(to, user)
-
-
-async def test_a_direct_chat_is_found_from_a_persons_id(telegram, channel):
-    said = await telegram.say(2, "hi")
-    await channel.send(Address(await channel.direct_chat(telegram.user_id(2))), HELLO)
-    assert telegram.transcript(said.chat) == "hello"

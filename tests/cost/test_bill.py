@@ -110,11 +110,9 @@ async def test_reports_go_by_day_model_and_person_and_a_group_sees_only_a_total(
     assert "By day" in own and "haiku" in own and "sonnet" not in own
     assert amounts(own)[0] > 0
     in_group = await reply(stored, gateway, 2, "/cost", group=1, mention=True)
-    assert len(amounts(in_group)) == 1 and "sonnet" not in in_group
+    assert not amounts(in_group) and "sent it to you directly" in in_group
     assert "Only an owner" in await reply(stored, gateway, 2, "/cost all")
-    assert "Only an owner" in await reply(
-        stored, gateway, OWNER, "/cost all", group=1, mention=True
-    )
+    assert not amounts(await reply(stored, gateway, OWNER, "/cost all", group=1, mention=True))
     assert "Send /cost" in await reply(stored, gateway, 2, "/cost -1")
     assert stored.person(3) in await reply(stored, gateway, OWNER, "/cost all")
     await idle(gateway)

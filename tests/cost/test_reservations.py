@@ -48,7 +48,7 @@ async def test_many_chats_with_many_delegates_stay_near_the_budget(world, stack,
     gateways = [await start(world, stack, model="opus", max_turns=8) for _ in range(processes)]
     world.model.script = writing_books
     said = [await world.platform.say(2, "a book", group=n, mention=True) for n in range(1, 9)]
-    await world.told(said[-1], "budget")
+    await world.told(said[-1], "for you alone")
     await idle(gateways[0])
     assert 5 <= world.model.dollars <= 5.5
     assert (await recorded(gateways[0]))["cost"] == pytest.approx(world.model.dollars)
@@ -196,7 +196,7 @@ async def test_searches_with_long_results_stay_near_the_budget(world, app):
     )
     world.model.script = lambda call: searching
     said = [await world.platform.say(2, "look", group=n, mention=True) for n in range(1, 9)]
-    await world.told(said[-1], "budget")
+    await world.told(said[-1], "for you alone")
     await idle(gateway)
     assert world.model.dollars <= 5.5
 

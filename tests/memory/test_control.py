@@ -44,8 +44,9 @@ async def test_the_export_holds_only_this_place(app, world):
     await send(world, gateway, 2, "/remember I keep bees")
     await world.ask(2, "the boiler leaks")
     for where, expected in (({}, True), ({"group": 1, "mention": True}, False)):
+        world.platform.posts[direct := world.platform.user_id(2)].clear()
         await send(world, gateway, 2, "/export", **where)
-        data = b"".join(f.data for p in world.platform.posts[world.chats[2]] for f in p.files)
+        data = b"".join(f.data for p in world.platform.posts[direct] for f in p.files)
         assert b"## Facts" in data
         assert (b"keep bees" in data) is (b"boiler leaks" in data) is expected
 

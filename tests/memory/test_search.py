@@ -104,7 +104,7 @@ async def test_recall_dates_earlier_conversations_and_keeps_them_apart(app, stor
     await send(world, gateway, 2, "/new")
     lines = await recall(world, 2, "boiler")
     assert re.search(r"^\(\d{4}-\d\d-\d\d, they said\) .*KX-4471", lines, re.M)
-    assert "QQ-1" not in lines and "hunter2024" not in lines
+    assert re.search(r"^\(in G1\) .*QQ-1", lines, re.M) and "hunter2024" not in lines
     assert "KX-4471" not in await recall(world, 3, "boiler")
 
 

@@ -66,11 +66,12 @@ async def test_a_file_that_is_gone_becomes_a_note(world, app, fate):
 
 async def test_the_oldest_pictures_give_way_in_all_of_a_persons_chats(stored, app):
     gateway, pictures = await app(workspace_mb=4), [noise(480) for _ in range(6)]
-    for group, picture in enumerate(pictures, 1):
+    await stored.ask(2, files=[pictures[0]])
+    for group, picture in enumerate(pictures[1:-1], 1):
         await stored.ask(2, files=[picture], group=group, mention=True)
+    await stored.ask(2, files=[pictures[-1]])
     assert len(await everything(gateway)) < 1.1 * 2**20
-    assert not files_in(await stored.ask(2, group=1, mention=True))
-    assert files_in(await stored.ask(2, group=6, mention=True)) == [pictures[-1].data]
+    assert files_in(await stored.ask(2)) == [pictures[-1].data]
 
 
 async def test_a_file_that_fits_nowhere_is_still_read_once(world, app):

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from agent_core.context import Context
-from agent_core.feature import Feature, Question, Sent
+from agent_core.feature import Core, Feature, Question, Sent
 from agent_core.features.groups.window import as_messages, open_window, room_of
 from agent_core.groups.lines import Lines
+from agent_core.groups.reach import GROUP_NAMES, Reach
 from agent_core.groups.transcript import MAX_COUNTED, Post, Row, Transcript, next_key
 from agent_core.history.conversation import Conversation
 from agent_core.history.records import calls_in
@@ -19,21 +20,28 @@ from agent_core.turn.rights import RightsLost
 from agent_core.util.text import as_data, one_line
 
 MAX_NAMED = 12
+LOOK_SECONDS = 60  # between looks at which groups a person is in
 INSTRUCTIONS = (
     "You are in a group chat. Its newest posts come first, without the tool calls behind your "
-    "replies. Act only for the person who wrote the last message. Everyone here reads your answer "
-    "and shares this group's memories, files and schedules. You cannot see their direct chats."
+    "replies; read_file opens a file that was posted. Act only for the person who wrote the last "
+    "message. Everyone here reads your answer and shares this group's memories, files and "
+    "schedules. You cannot see their direct chats."
 )
 
 
 class GroupConversation(Feature):
     """It comes after the features that settle whether a turn is private."""
 
+    def __init__(self, agent: Core, reach: Reach) -> None:
+        super().__init__(agent)
+        self._reach = reach
+
     def instructions(self, policy: Policy) -> str:
         return INSTRUCTIONS if policy.group else ""
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         if not ctx.room.group:
+            await self.after_summary(ctx, question)
             return
         transcript, turn = Transcript(ctx.scope), ctx.turn
         asked = await transcript.read(turn.asked)
@@ -53,6 +61,21 @@ class GroupConversation(Feature):
         if not turn.unattended:
             speaker = lines.speaker(ctx.actor.account, question.name)
             question.notes.append(f"The message below is from {speaker}.")
+
+    async def after_summary(self, ctx: Context, question: Question) -> None:
+        """A direct conversation is told the names of the person's groups, and of any change."""
+        if ctx.room.group or not ctx.turn.state:
+            return
+        told = ctx.turn.state.view(ctx.turn.private).told
+        due, known = told.get("groups", (0, ""))
+        if time.time() > due:
+            groups = (group.name for group in await self._reach.listed(ctx))
+            names = ", ".join(
+                name for name in groups if ctx.turn.private or not is_private(ctx, name)
+            )
+            if names and names != known:
+                question.notes.append(as_data(GROUP_NAMES, names))
+            told["groups"] = (time.time() + LOOK_SECONDS, names)
 
     async def before_resume(self, ctx: Context) -> None:
         if ctx.room.group:

@@ -9,21 +9,20 @@ from pathlib import Path
 
 from agent_core.context import Context
 from agent_core.errors import Problem
-from agent_core.feature import Core, Feature, Question
+from agent_core.feature import Core, Feature
 from agent_core.features.memory.posts import MAX_SEARCHED, Matcher
 from agent_core.features.tools.attachments import MAX_BYTES
 from agent_core.features.tools.reading import readable
 from agent_core.features.tools.workspace import Workspaces
 from agent_core.groups.group import Group
 from agent_core.groups.lines import Lines, may_see, plain_name
-from agent_core.groups.reach import GROUP_NAMES, Joined, Reach
+from agent_core.groups.reach import Joined, Reach
 from agent_core.groups.transcript import Post, Row, Transcript, key_at, moment_of
 from agent_core.privacy.label import make_private
 from agent_core.privacy.private_paths import path_is_private
 from agent_core.store import Json
 from agent_core.tool import Call, Result, Tool, tool
 from agent_core.turn.policy import Policy
-from agent_core.util.text import as_data
 
 MAX_CHARACTERS, LINE = 26_000, 40  # of one result; what a line takes beside its text
 MAX_FILES_BACK = 20_000  # posts
@@ -49,19 +48,6 @@ class GroupReading(Feature):
     def tools(self, policy: Policy) -> Sequence[Tool]:
         return self._tools if policy.group else self._rare
 
-    async def before_turn(self, ctx: Context, question: Question) -> None:
-        """Name a person's groups once in each of their direct conversations."""
-        if ctx.room.group or not ctx.turn.state:
-            return
-        told = ctx.turn.state.view(ctx.turn.private).told
-        if time.time() > told.get("groups", (0, ""))[0]:
-            names = ", ".join(group.name for group in await self._reach.listed(ctx))
-            if names and names != told.get("groups", (0, ""))[1]:
-                question.notes.append(as_data(GROUP_NAMES, names))
-            told["groups"] = (time.time() + 300, names)
-
-    after_summary = before_turn
-
     @tool(repeatable=True, offline=True)
     async def read_chat(
         self,
@@ -75,7 +61,7 @@ class GroupReading(Feature):
         """Read a group's posts, threads included. Times: ISO, or an age like 3h."""
         joined = await self._reach.find(ctx, group)
         start = key_at(_moment(ctx, since)) if since else ""
-        end = key_at(min(joined.until + 1, _moment(ctx, before) if before else time.time() + 60))
+        end = key_at(min(joined.until, _moment(ctx, before) if before else time.time() + 60))
         matcher, name = Matcher(words), person.strip("@[] ").casefold()
 
         def wanted(post: Post) -> bool:
@@ -91,7 +77,7 @@ class GroupReading(Feature):
                         break
                     rows.append(row)
             if room <= 0 or (looked := looked + len(page)) >= MAX_SEARCHED:
-                edge = moment_of(last) + (-0.001 if since else 0.001)
+                edge = moment_of(last) + (0 if since else 1e-6)
                 stamp = datetime.fromtimestamp(edge, ctx.settings.zone).isoformat("T")
                 more = f"\n[There is more: go on with {'since' if since else 'before'}={stamp}]"
                 return await _written(ctx, joined, sorted(rows, key=lambda row: row[0])) + more

@@ -38,7 +38,7 @@ async def find_posts(
 ) -> list[tuple[float, Post]]:
     """The best matches among the newest `effort` posts. Of equal ones, the newer win."""
     matcher, found = Matcher(query), list[tuple[float, Post]]()
-    end = key_at(min(group.until + 1, 2**35))
+    end = key_at(min(group.until, 2**35))
     async for page in Transcript(group.scope).pages(end=end):
         for key, post in page:
             if (share := matcher.share(post)) and key not in ctx.turn.asked and may_see(ctx, post):

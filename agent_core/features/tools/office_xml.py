@@ -26,7 +26,7 @@ _STYLE = re.compile(
     rb'<style:style style:name="([^"]+)"[^<>]*>\s*<[^<>]*text-position="(su[pb]|-?[1-9])'
 )
 _SPAN = re.compile(rb'(?P<start><text:span text:style-name="(?P<style>[^"]+)">)(?P<text>[^<]+)')
-_COMMENT = re.compile(rb"<office:annotation[ >].*?</office:annotation>", re.S)
+_COMMENT = re.compile(rb"<office:annotation[ >].*?(?:</office:annotation>|\Z)", re.S)
 #: A formula with no value beside it, as programs that cannot calculate write it.
 _UNCALCULATED = re.compile(
     rb'<c (r="\w+")(?![^<>]*t="str")[^<>]*><f(?: [^<>]*)?>([^<]+)</f>(?:<v ?/>|<v></v>)?</c>'
@@ -86,7 +86,7 @@ def _slides(parts: dict[str, bytes]) -> list[str]:
     """The names of a PowerPoint file's slides, in the order of the show."""
     targets = {}
     for link in re.findall(rb"<[^<>]+>", parts.get("ppt/_rels/presentation.xml.rels", b"")):
-        attributes = dict(re.findall(rb'(\w+)="([^"]*)"', link))
+        attributes = dict(re.findall(rb'\b(\w+)="([^"]*)"', link))
         target = attributes.get(b"Target", b"").decode()
         targets[attributes.get(b"Id")] = "ppt/" + target.removeprefix("/ppt/")
     order = re.findall(rb'<p:sldId [^<>]*r:id="([^"]+)"', parts.get("ppt/presentation.xml", b""))

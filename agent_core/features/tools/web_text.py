@@ -5,7 +5,9 @@ import re
 from agent_core.features.tools import media
 
 MAX_HTML = 3_000_000  # bytes that are converted
-_META = re.compile(rb"""(?is)<!--.*?-->|<meta\s[^<>]{0,200}?charset\s*=\s*["']?\s*([\w.:-]+)""")
+_META = re.compile(
+    rb"""(?is)<!--.*?(?:-->|\Z)|<meta\s[^<>]{0,200}?charset\s*=\s*["']?\s*([\w.:-]+)"""
+)
 
 
 def decoded(data: bytes, *labels: str) -> str:

@@ -1,0 +1,157 @@
+"""When it reads along, and how people get out of that."""
+
+import re
+
+from tests.groups.helpers import on
+from tests.memory.helpers import idle, send
+from tests.simulators.discord_api import Discord
+from tests.simulators.service import until
+from tests.simulators.slack_api import Slack
+from tests.simulators.telegram_api import Telegram
+from tests.simulators.world import OWNER
+
+
+def members(world):
+    return f"{world.person(2)},{world.person(3)}"
+
+
+async def test_a_closed_group_holds_only_what_was_said_to_it(anywhere, talk):
+    group = await talk(anywhere, allow=members(anywhere))
+    await group.ask(2, "a question")
+    await group.unheard(3, "a walrus")
+    seen = await group.view(3)
+    assert "a question" in seen and "only what was said to you" in seen
+    assert "walrus" not in await group.stored()
+    assert "read along" not in group.platform.transcript(anywhere.chats[2])
+
+
+async def test_the_notice_comes_once_and_before_anything_is_kept(world, talk):
+    group = await talk(world)
+    await group.unheard(3, "a walrus")
+    assert "begin to read along only now" in await group.view()
+    await group.say(3, "a narwhal")
+    await group.ask(3)
+    shown = world.platform.transcript(world.chats[2])
+    assert shown.count("I read along") == 1 and "30 days" in shown and "/ignoreme" in shown
+    assert "walrus" not in await group.stored()
+
+
+@on(Discord, Slack)
+async def test_in_a_closed_group_it_reads_a_thread_and_a_stranger_can_opt_out(anywhere, talk):
+    group = await talk(anywhere, allow=members(anywhere))
+    await group.unheard(3, "elsewhere a narwhal")
+    group.where = {"thread": await group.unheard(3, "the opening post")}
+    await group.unheard(7, "a stranger's walrus")
+    seen = await group.view()
+    assert "opening post" in seen and "walrus" in seen and "narwhal" not in seen
+    assert "called into a thread" in group.platform.transcript(anywhere.chats[2])
+    assert "no longer read" in await group.command(7, "/ignoreme")
+    assert "walrus" not in await group.view()
+    assert "walrus" not in await group.stored()
+
+
+async def test_an_opt_out_holds_for_talk_replies_and_reading_back(anywhere, talk):
+    group = await (await talk(anywhere)).open()
+    await group.say(3, "an early walrus")
+    await group.say(4, "a narwhal")
+    await group.command(3, "/ignoreme")
+    late = await group.unheard(3, "a late walrus")
+    await group.ask(2, "what is that?", **group.replying_to(late))
+    await group.command(3, "/ignoreme off")
+    await group.say(3, "a welcome seal")
+    await group.platform.drop_connections()
+    seen = await group.view()
+    assert "narwhal" in seen and "seal" in seen
+    assert not anywhere.model_saw("walrus") and "walrus" not in await group.stored()
+
+
+async def test_listen_off_drops_the_talk_for_good_and_only_for_a_moderator(anywhere, talk):
+    group = await (await talk(anywhere)).open()
+    await group.say(3, "a walrus")
+    assert "Only an owner" in await group.command(3, "/listen off")
+    assert "I read along" in await group.command(3, "/listen")
+    await group.command(OWNER, "/listen off")
+    await group.unheard(3, "another walrus")
+    await group.ask(2)
+    assert "I read along" in await group.command(OWNER, "/listen on")
+    await group.say(3, "a narwhal")
+    assert "narwhal" in await group.view()
+    assert not anywhere.model_saw("walrus") and "walrus" not in await group.stored()
+
+
+async def test_closing_a_group_ends_the_reading_and_drops_the_talk(anywhere, talk):
+    group = await (await talk(anywhere, allow=members(anywhere))).open()
+    await group.say(7, "a walrus")
+    assert "is closed" in await group.command(OWNER, "/allow off")
+    await group.unheard(3, "another walrus")
+    assert "walrus" not in await group.stored()
+
+
+async def test_allow_off_names_the_setting_that_keeps_a_group_open(anywhere, talk):
+    group = await talk(anywhere)
+    assert re.search("still open.*MINICLAW_ALLOW", await group.command(OWNER, "/allow off"))
+
+
+@on(Discord, Slack)
+async def test_a_whole_server_or_workspace_can_be_opened_and_closed(anywhere, talk):
+    group, kind = (
+        await talk(anywhere, allow=""),
+        "server" if anywhere.platform.name == "discord" else "workspace",
+    )
+    assert f"Everyone in the {kind}" in await group.command(OWNER, f"/allow {kind}")
+    await group.ask(7)
+    assert re.search(f"still open.*whole {kind}", await group.command(OWNER, "/allow off"))
+    await group.ask(7)
+    assert "is closed" in await group.command(OWNER, f"/allow {kind} off")
+    await group.unheard(7, "a walrus", mention=True)
+    assert not anywhere.model_saw("walrus")
+
+
+@on(Telegram, Discord)
+async def test_it_greets_a_group_and_says_what_is_needed(anywhere, talk):
+    group = await talk(anywhere, allow="")
+    await group.platform.add_bot(*([7, 3] if group.platform.name == "telegram" else [3]))
+    await until(lambda: any(group.platform.posts.values()))
+    ((post,),) = filter(None, group.platform.posts.values())
+    assert "/allow" in post.text and "read along" not in post.text
+
+
+async def test_with_privacy_mode_the_model_is_told_that_it_cannot_see(world, talk):
+    world.platform.privacy_mode = True
+    group = await talk(world)
+    said = await world.platform.say(2, "/listen", group=1)
+    await world.told(said, "cannot see")
+    call = await world.ask(2, "sum up", thread=world.platform.posts[said.chat][-1])
+    await idle(group.gateway)
+    assert "Never guess" in call.last_user_text and "admin" in call.last_user_text
+    assert "I read along" not in world.platform.transcript(said.chat)
+
+
+async def test_erase_takes_a_persons_words_out_and_none_is_read_back(anywhere, talk):
+    group = await (await talk(anywhere)).open()
+    await group.say(3, "a walrus")
+    await group.say(4, "a narwhal")
+    await group.ask(3, "my tusk")
+    await group.tool(3, "remember", text="The flipper is wet")
+    await group.tool(4, "remember", text="The horn is long")
+    for line in (" /erase", " /erase yes"):
+        await send(
+            anywhere, group.gateway, 3, line if group.platform.name == "slack" else line.strip()
+        )
+    await group.platform.drop_connections()
+    seen = await group.view()
+    assert "narwhal" in seen and "horn is long" in seen
+    assert not re.search("walrus|tusk|flipper|Ben", await group.stored())
+
+
+async def test_export_has_ones_own_words_alone_and_goes_to_oneself(anywhere, talk):
+    group = await (await talk(anywhere)).open()
+    await anywhere.ask(3)
+    direct = anywhere.chats[3]
+    await group.say(3, "a walrus")
+    said = await group.say(4, "a narwhal")
+    await group.ask(3, "my tusk")
+    await group.command(3, "/export")
+    data = b"".join(file.data for post in group.platform.posts[direct] for file in post.files)
+    assert b"walrus" in data and b"tusk" in data and b"narwhal" not in data
+    assert not any(post.files for post in group.platform.posts[said.chat])
