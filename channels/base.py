@@ -55,6 +55,7 @@ class IncomingMessage:
     edited: bool = False  # the new form of an earlier `post`, which is never `addressed`
     roles: Sequence[str] = ()  # the ids of the sender's roles there
     mentions: Sequence[str] = ()  # the ids of the other people that it names
+    timezone: str = ""  # the sender's, such as Europe/Berlin, if the platform says
     thread_title: str = ""  # where only messages tell it, and `describe` cannot
 
 

@@ -56,6 +56,7 @@ from gateway.identity.profiles import Profiles
 from gateway.worker.alerts import Alerts
 from gateway.worker.basic_commands import BasicCommands
 from gateway.worker.set_aside import SetAside
+from gateway.worker.stopping import Stopping
 
 
 class BuiltIn:
@@ -94,7 +95,7 @@ class BuiltIn:
         consent = Consent(agent, people, platforms)
         #: In the order in which their hooks run and their commands are listed.
         self.all: list[Feature] = [
-            BasicCommands(agent),
+            *(BasicCommands(agent), Stopping(agent)),
             Conversations(agent, agent.models),
             Manual(agent, router, agent.ledger),  # early, as only the first rare tools are named
             # The operator's hooks rewrite a call before it is judged.

@@ -1,7 +1,7 @@
 """Who asks, and where."""
 
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from agent_core.store import Json
 from agent_core.turn.scope import DIRECT
@@ -19,6 +19,7 @@ class Account(TypedDict):
     name: str
     chat: str  # its direct chat with us, if it has one
     communities: list[str]  # the open groups that have let it in
+    timezone: NotRequired[str]  # by its platform; the person's own choice comes first
 
 
 @dataclass(frozen=True, slots=True)

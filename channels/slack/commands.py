@@ -14,7 +14,7 @@ _ARGUMENTS = {
     "folder": r"off|[~/]\S*",
     "forget history resume": r"\d{1,3}",
     "growth reflections": "reset|clear",
-    "help": "all",
+    "help stop": "all",
     "ignoreme listen": "on|off",
     "learn lessons": r"(show|yes|no|fix|forget) [\da-f]{4,}( .+)?",
     "link pair": _CODE,

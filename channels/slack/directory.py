@@ -1,4 +1,4 @@
-"""People's names, and the workspaces that they belong to."""
+"""People's names and time zones, and the workspaces that they belong to."""
 
 import asyncio
 from collections.abc import Iterable
@@ -26,6 +26,7 @@ class Directory:
         self._api = api
         self.names: Recent[str, str] = Recent()
         self.teams: Recent[str, list[str]] = Recent()
+        self.zones: Recent[str, str] = Recent()
         self._look_ups: Recent[str, LookUp] = Recent()
         self._limiter = RateLimiter(LOOK_UPS)
 
@@ -65,4 +66,5 @@ class Directory:
         about = (await self._api.get("users.info", user=user))["user"]
         profile, others = about.get("profile", {}), about.get("enterprise_user", {})
         self.names[user] = profile.get("display_name") or profile.get("real_name", "")
+        self.zones[user] = about.get("tz") or ""
         self.teams[user] = [t for t in (about.get("team_id"), *others.get("teams", ())) if t]

@@ -227,6 +227,7 @@ class Listener:
                 sender_name=self._people.names.get(sender) or command.get("user_name", ""),
                 communities=self._messages.communities(address, sender),
                 mentions=self._messages.mentions(command.get("text", "")),
+                timezone=self._people.zones.get(sender, ""),
             )
             if not await self._store(message):
                 return word_to_stranger(address)

@@ -100,4 +100,5 @@ class Messages:
             aside=bool(opening and opening[1] != self.bot),
             author=author,
             mentions=self.mentions(raw),
+            timezone=self._people.zones.get(sender, ""),
         )

@@ -127,9 +127,13 @@ class Telegram(HttpChannel[Api]):
         return Place(chat.get("title", ""), chat.get("description", ""), blind=blind)
 
     async def can_read(self, to: Address, user: str) -> bool | None:
-        if not await self._is_admin(to):  # only an admin is sure to get a true answer
-            return None
-        return is_inside(await self._ask("getChatMember", to, user_id=user))
+        admin = await self._is_admin(to)
+        try:
+            return is_inside(await self._ask("getChatMember", to, user_id=user))
+        except ChannelError as fault:
+            if admin or type(fault) is not ChannelError:
+                raise
+            return None  # only an admin is sure to get an answer
 
     async def _is_admin(self, to: Address) -> bool:
         bot_id = self._settings.telegram_bot_token.partition(":")[0]

@@ -103,4 +103,5 @@ class Contexts:
         )
         if any(held):
             grant, policy = under_profiles(grant, policy, self.profiles, held, groups)
-        return Found(grant, policy, prefs or Prefs(), groups, roles)
+        usual = Prefs(timezone=stored["timezone"]) if stored and "timezone" in stored else Prefs()
+        return Found(grant, policy, usual | (prefs or Prefs()), groups, roles)

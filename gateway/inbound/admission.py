@@ -27,7 +27,7 @@ from gateway.groups.reading_back import CONNECTED
 from gateway.identity import moves
 from gateway.identity.access import Access
 from gateway.identity.people import is_local, new_account
-from gateway.inbound.reading import Refused, entry_for
+from gateway.inbound.reading import Refused, entry_for, is_zone
 from gateway.worker import approvals, approvers, commands
 from gateway.worker.dispatcher import Dispatcher
 from gateway.worker.stops import STOPS, is_stop, stop
@@ -215,6 +215,8 @@ class Admission:
             "name": name or record["name"],
             "chat": record["chat"] if to.group else to.chat,
         }
+        if message.timezone and is_zone(message.timezone):
+            now["timezone"] = message.timezone
         now["communities"] = sorted({*record["communities"], *who.communities})
         if now != known and who.role:
             steps += [people.accounts.expect(account, known), people.accounts.put(account, now)]

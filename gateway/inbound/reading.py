@@ -3,6 +3,7 @@
 import logging
 from dataclasses import asdict
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from agent_core import entries
 from agent_core.entries import Entry
@@ -28,6 +29,13 @@ def _quote(text: str) -> str:
     return sanitize.clean(text[:MAX_QUOTED]) + " [The rest is not shown.]" * (
         len(text) > MAX_QUOTED
     )
+
+
+def is_zone(name: str) -> bool:
+    try:
+        return bool(ZoneInfo(name))
+    except (ValueError, LookupError, OSError):
+        return False
 
 
 def _author(message: IncomingMessage) -> str:

@@ -41,11 +41,6 @@ class BasicCommands(Feature):
         few = "\n".join(line for name, line in lines.items() if name in everyday)
         return f"{head}\n\n{few}\n\n`/help all` lists the rest, and `/help WORD` searches them."
 
-    @command("stop", "Stop the answer that is being written", repeatable=True)
-    async def stop(self, ctx: Context, arguments: str) -> str:
-        """Admission has already stopped what was running. This is for when nothing was."""
-        return "No answer was being written."
-
     @command("whoami", "Show your account and role", repeatable=True)
     async def whoami(self, ctx: Context, arguments: str) -> str:
         room, role = ctx.room, "an owner" if ctx.policy.admin else "a member"

@@ -17,6 +17,7 @@ from agent_core.util.text import as_data
 from channels.base import Capabilities
 from gateway.worker import commands
 from gateway.worker.lease import Lease, leading_messages
+from gateway.worker.stopping import means_others
 from gateway.worker.stops import is_stop
 
 PRIVATE = "private-until"  # by lane, when its last private turn ended
@@ -52,7 +53,7 @@ def joins_transcript(first: Entry, turn: Turn) -> bool:
 async def respond(agent: Core, ctx: Context, lease: Lease) -> str:
     """May raise Problem."""
     first = lease.first
-    if first.get("ahead") and first["name"] == "stop":
+    if first.get("ahead") and first["name"] == "stop" and not means_others(ctx, first["text"]):
         return "Stopped, with any messages that were waiting." if first["ahead"] > 1 else "Stopped."
     if first["kind"] == "command":
         return await commands.run(agent.features.commands, ctx, first["name"], first["text"])

@@ -223,8 +223,10 @@ async def test_a_group_is_described_with_what_hides_its_talk(telegram, channel):
     assert not (await channel.describe(to)).blind
 
 
-async def test_only_an_admin_knows_who_can_read_a_group(telegram, channel):
+async def test_only_an_admin_is_sure_to_learn_who_can_read_a_group(telegram, channel):
     to, user = Address((await telegram.say(2, "hi", group=1)).chat, group=True), telegram.user_id(2)
+    assert await channel.can_read(to, user) is True
+    telegram.hides_members = True
     assert await channel.can_read(to, user) is None
     await telegram.set_status(1, "administrator")
     assert await channel.can_read(to, user) is True

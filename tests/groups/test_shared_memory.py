@@ -37,6 +37,8 @@ async def test_a_member_reaches_the_group_from_a_direct_chat_until_they_leave(an
 
 
 async def test_where_telegram_will_not_say_only_what_they_had_seen_is_in_reach(world, talk):
+    world.platform.hides_members = True
+    world.forgiven.append("CHAT_ADMIN_REQUIRED")
     group = await (await talk(world)).open()
     await group.say(2, "the first party is in the hall")
     await group.say(3, "good")

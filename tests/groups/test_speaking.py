@@ -90,3 +90,25 @@ async def test_an_owner_names_someone_by_name_or_by_a_reply(anywhere, talk):
         )
     await group.unheard(3, "a walrus", mention=True)
     assert not anywhere.model_saw("walrus")
+
+
+@pytest.mark.parametrize("whom", ["all", "Ada"])
+async def test_a_moderator_stops_anothers_turn_and_a_member_cannot(anywhere, talk, whom):
+    group = await (await talk(anywhere)).open()
+    await group.say(4, "hello")
+    await group.command(OWNER, f"/profile {anywhere.person(4)} moderator")
+    anywhere.model.script = lambda call: Reply(text="late", first_token_delay=30)
+    await group.platform.say(2, "a long one", group=1, mention=True)
+    await until(lambda: anywhere.model.calls)
+    refused = await group.platform.say(3, "/stop all", group=1, mention=True)
+    await anywhere.told(refused, "Only an owner or a moderator")
+    assert await group.command(4, f"/stop {whom}") == "Stopped."
+
+
+@on(Slack)
+async def test_slacks_profile_gives_the_time_zone_until_one_is_chosen(anywhere, talk):
+    anywhere.platform.zones[2] = "America/Los_Angeles"
+    group = await talk(anywhere)
+    assert "Los" in await group.command(2, "/timezone")
+    await group.command(2, "/timezone Berlin")
+    assert "Berlin" in await group.command(2, "/timezone")

@@ -118,6 +118,7 @@ class Telegram(Platform):
     def __init__(self, *, flood_limits: bool = True, privacy_mode: bool = False) -> None:
         super().__init__(flood_limits=flood_limits)
         self.privacy_mode = privacy_mode
+        self.hides_members = False  # from a bot that is no admin
         self.languages: dict[int, str] = {}  # the language_code of those who have one
         self.calls: Counter[str] = Counter()  # by method, as the bot spelled it
         #: Updates that the bot has not confirmed yet, by update_id.
@@ -713,6 +714,8 @@ class Telegram(Platform):
         chat, key = self._chat(p), _int(p.get("user_id"))
         if key == BOT["id"]:
             return {"status": chat.status, "user": BOT}
+        if self.hides_members and chat.status != "administrator":
+            raise ApiError("CHAT_ADMIN_REQUIRED")
         if (user := key - int(self.user_id(0))) < 0:
             raise ApiError("invalid user_id specified")
         inside = key == chat.info["id"] or user in self.members[p["chat_id"]]
