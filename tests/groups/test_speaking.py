@@ -8,6 +8,7 @@ from tests.groups.helpers import on
 from tests.memory.helpers import idle
 from tests.simulators.anthropic_api import Reply
 from tests.simulators.discord_api import Discord
+from tests.simulators.service import until
 from tests.simulators.slack_api import Slack
 from tests.simulators.world import OWNER, answer
 
