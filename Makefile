@@ -1,5 +1,5 @@
 # A fresh machine needs only python3 and make: each target sets up .venv first.
-.PHONY: run test lint chaos bench lock
+.PHONY: run test integration lint chaos bench lock
 .SILENT:
 
 BIN := .venv/bin
@@ -13,6 +13,10 @@ run: .venv/.run
 
 test: .venv/.dev
 	$(BIN)/pytest -n 3 $(ARGS)
+
+# The tests that need big servers or heavy installs, and so a package index.
+integration: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 tests/integration $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
