@@ -145,7 +145,7 @@ class Chaos:
                 self.rooms[platform] = (
                     {"group": 1} if platform.name == "telegram" else {"thread": root}
                 )
-            await self.ask_in_group(platform, 0, number, talk=0)
+            await self.ask_in_group(platform, 20_000 + number, number, talk=0)
 
     async def write(self, first, messages, people, seconds):
         for number in range(first, first + messages):
