@@ -4,6 +4,9 @@ from functools import partial
 
 from agent_core.feature import Feature
 from agent_core.features.conversations import Conversations
+from agent_core.features.documents.adding import ManageDocuments
+from agent_core.features.documents.citing import Citing
+from agent_core.features.documents.reading import DocumentReading
 from agent_core.features.extensions.hooks import Hooks
 from agent_core.features.extensions.mcp.servers import McpServers
 from agent_core.features.extensions.plugins import Plugins
@@ -105,12 +108,15 @@ class BuiltIn:
             Housekeeping(agent, workspaces),
             *(FileTools(agent, workspaces, group_files), WebTools(agent, settings)),
             Attachments(agent, settings, workspaces, agent.ledger),  # read before a turn is routed
+            DocumentReading(agent, self.memory.finder.library, self.reach),
             GroupReading(agent, self.reach, workspaces),
             *(PrivateTurns(agent), router, Thinking(agent, router), self.spending),
             # Only now is it settled whether the turn is private, on which all of these depend.
             *(SaveAttachments(agent, workspaces), group_files),
             *(consent, Opening(agent, people, platforms, consent)),
             *(self.persona, self.memory, MemoryCommands(agent, self.memory, contexts.upkeep)),
+            Citing(agent, self.memory.finder, profiles.files),
+            ManageDocuments(agent, self.memory.finder, workspaces, self.reach),
             Erase(agent, self.memory, people),
             *(self.schedules, self.schedule_commands, telling, self.heartbeat),
             ScheduledRuns(agent, self.schedules, telling, self.reach, router),

@@ -29,6 +29,7 @@ class Policy:
     #: May manage others' schedules, memories and turns here, and reading along. Owners do, and a
     #: moderator in the group or server where that was given.
     moderates: bool = False
+    group_documents: bool = False  # moderators have added some to this group
 
     profiles: tuple[str, ...] = ()  # the names of those that apply. The rest comes from them.
     faults: tuple[tuple[str, str], ...] = ()  # each broken one's name and mistake

@@ -10,6 +10,7 @@ _ARGUMENTS = {
     "allow": "on|off|(workspace|server)( on| off)?",
     "budget": rf"status|{_ACCOUNT}|({_ACCOUNT}|me|members|day|month) (\$?[\d.]+|none|default)",
     "cost": r"all|(all )?\d+",
+    "documents": r"list|add|(add|remove|delete) (\S+|.+\.\w{1,8})",
     "erase": "yes",
     "folder": r"off|[~/]\S*",
     "forget history resume": r"\d{1,3}",

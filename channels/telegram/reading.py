@@ -86,7 +86,7 @@ class Reader:
         ):
             unreadable = UNKNOWN
         # A voice note counts as the sender's words, not as the file that they ask about.
-        about_parent = addressed and not (command or to_us) and all(file.voice for file in files)
+        about_parent = addressed and bool(command or not to_us) and all(f.voice for f in files)
         quoted, theirs = self._quote(message, replied, about_parent) if replied else ("", ())
         if context:
             files, theirs = (), [*files, *theirs]

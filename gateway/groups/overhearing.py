@@ -123,6 +123,8 @@ class Overhearing:
             about = About(channel=room.channel, chat=room.chat, around=around)
             steps += [group.about_space.expect(ABOUT, None), group.about_space.put(ABOUT, about)]
         if entry["kind"] != "message":
+            if message.parent and "quoted" in entry:  # its label or an opt-out binds its files
+                await self._replied_to(group, stored or About(), message, entry)
             interrupts = followed and followed["account"] != account
             return steps + [group.rooms.delete(followed_in(room))] * bool(interrupts)
         if self._follows and room.thread:

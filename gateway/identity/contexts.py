@@ -101,6 +101,8 @@ class Contexts:
         policy = self._policy(
             owner=who.role == "owner", group=room.group, local_owner=who.person == LOCAL_OWNER
         )
+        if known and (known[0] or {}).get("documents"):
+            policy = replace(policy, group_documents=True)
         if any(held):
             grant, policy = under_profiles(grant, policy, self.profiles, held, groups)
         usual = Prefs(timezone=stored["timezone"]) if stored and "timezone" in stored else Prefs()

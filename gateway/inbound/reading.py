@@ -70,9 +70,12 @@ def entry_for(
     if message.pressed:
         raise Refused("That button no longer works.")
     links = _links(message, origin.room.channel)
-    if command:
-        return entries.entry("command", origin, name=command[0], text=command[1], **links)
     quoted = _quote(message.quoted)
+    files = [asdict(f) | {"name": sanitize.clean(f.name)[:255]} for f in message.attachments]
+    if command:
+        links |= {"attachments": files} if files else {}
+        links |= {"quoted": quoted} if any(file["quoted"] for file in files) else {}
+        return entries.entry("command", origin, name=command[0], text=command[1], **links)
     context = [[_quote(source), _quote(words)] for source, words in message.context if words]
     if not (text or message.attachments or ((quoted or context) and not message.unreadable)):
         cannot = f"I cannot read {message.unreadable}." if message.unreadable else "I am here."
@@ -86,9 +89,7 @@ def entry_for(
         "unreadable": message.unreadable,
         "override": sanitize.overrides_instructions(text),
         "secret": secret_in(text),
-        "attachments": [
-            asdict(file) | {"name": sanitize.clean(file.name)[:255]} for file in message.attachments
-        ],
+        "attachments": files,
     }
     if extras["override"]:
         log.warning("%s tried to override the instructions", origin.account)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from agent_core.catalog import ECHO, HAIKU, LOCAL, OPUS, SONNET, is_claude
 from agent_core.errors import Problem
-from agent_core.features.memory.documents import readable
+from agent_core.features.memory.folder import readable
 from agent_core.model import providers
 from agent_core.model.client import load_sdk
 from agent_core.model.faults import Fault

@@ -15,6 +15,7 @@ from pydantic_core import from_json
 
 from agent_core.entries import BACKGROUND
 from agent_core.errors import Problem
+from agent_core.features.memory.folder import INDEXES
 from agent_core.features.memory.persona import TEMPLATES
 from agent_core.store import Json, Store, ops
 from agent_core.store.base import IMPORTING, PAGE, restore
@@ -121,9 +122,12 @@ async def _lock_out(store: Store, presence: Presence) -> None:
 
 
 async def _in_use(store: Store) -> bool:
-    """Whether it holds data. Expiring documents and background jobs come from just starting."""
+    """Whether it holds data. Expiring documents, background jobs and the indexes of folders come
+    from just starting."""
     async with aclosing(store.dump()) as records:  # type: ignore[type-var]
         async for record in records:
+            if record.get("space", "").partition("/")[0] == INDEXES:
+                continue
             if record.get("ttl") == 0 or ("entries" in record and record["route"] != BACKGROUND):
                 return True
     return False

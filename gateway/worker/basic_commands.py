@@ -8,7 +8,7 @@ from agent_core.turn.profile import CHILD
 FOR_ALL = ("new", "stop", "schedule")
 FOR_ADULTS = ("memory", "cost", "list")
 IN_GROUPS = ("ignoreme",)
-FOR_MODERATORS = ("listen",)
+FOR_MODERATORS = ("listen", "documents")
 FOR_OWNERS = ("status", "model", "pair", "people", "allow", "profile", "budget")
 
 

@@ -38,6 +38,7 @@ def describe_turn(turn: Turn, taken: list[Entry]) -> None:
     turn.optional = all(entry.get("optional") for entry in taken)
     turn.asked = [entry["said"] for entry in taken if "said" in entry]
     turn.mentions, turn.replied_to = last.get("mentions", ()), last.get("replied_to", "")
+    turn.attachments = [file for entry in taken for file in entry.get("attachments", ())]
     if notifies := last.get("notifies"):
         turn.notifies = notifies[0], notifies[1]
 
@@ -56,6 +57,8 @@ async def respond(agent: Core, ctx: Context, lease: Lease) -> str:
     if first.get("ahead") and first["name"] == "stop" and not means_others(ctx, first["text"]):
         return "Stopped, with any messages that were waiting." if first["ahead"] > 1 else "Stopped."
     if first["kind"] == "command":
+        if "quoted" in first and (first.get("private") or is_private(ctx, first["quoted"])):
+            make_private(ctx, quietly=True)  # for the sake of the files that it replies to
         return await commands.run(agent.features.commands, ctx, first["name"], first["text"])
     if first["kind"] == "job":
         ctx.turn.unattended = True

@@ -87,7 +87,7 @@ class GroupReading(Feature):
         """A file that was only posted is fetched when the model asks for it by name."""
         path, offset = call.input.get("path"), call.input.get("offset") or 0
         failed = ctx.room.group and call.name == "read_file" and result.is_error
-        if failed and isinstance(path, str) and (file := await _posted(ctx, Path(path).name)):
+        if failed and isinstance(path, str) and (file := await posted(ctx, Path(path).name)):
             if path_is_private(self._workspaces.patterns(ctx), Path("/", file["name"])):
                 make_private(ctx, quietly=True)
             data = await ctx.chat.download(file, MAX_BYTES)
@@ -96,9 +96,10 @@ class GroupReading(Feature):
             result.is_error = False
 
 
-async def _posted(ctx: Context, name: str) -> Json | None:
+async def posted(ctx: Context, name: str, since: float = 0) -> Json | None:
+    """The newest file of that name in the group's transcript."""
     looked = 0
-    async for page in Transcript(ctx.scope).pages():
+    async for page in Transcript(ctx.scope).pages(key_at(since)):
         for _, post in page:
             for file in post.get("files", ()):
                 if file["name"].casefold() == name.casefold() and may_see(ctx, post):

@@ -3,12 +3,12 @@
 import asyncio
 import time
 from base64 import b64decode, b64encode
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.features.memory.index import Index, Scores, best
 from agent_core.features.memory.tokenizer import terms
@@ -29,6 +29,7 @@ class Embedder:
         self._model: Any = None
         self._fault, self._retry_at = "", 0.0
         self._thread = ThreadPoolExecutor(1, "embeddings")
+        self.waiting = 0  # texts that are being encoded, or wait for that
 
     def _load(self) -> Any:
         from fastembed import TextEmbedding
@@ -55,7 +56,11 @@ class Embedder:
         return [b64encode(v.round().astype("int8").tobytes()).decode() for v in vectors]
 
     async def encode(self, texts: list[str]) -> list[str]:
-        return await asyncio.wrap_future(self._thread.submit(self._encode, texts))
+        self.waiting += len(texts)
+        try:
+            return await asyncio.wrap_future(self._thread.submit(self._encode, texts))
+        finally:
+            self.waiting -= len(texts)
 
     def cosines(self, query: str, vectors: list[str]) -> list[float]:
         import numpy
@@ -66,7 +71,9 @@ class Embedder:
         return list((rows[1:] @ rows[0]).tolist())
 
 
-async def embed_new(ctx: Context, embedder: Embedder, index: Index) -> None:
+async def embed_new(
+    commit: Callable[..., Awaitable[None]], embedder: Embedder, index: Index
+) -> None:
     """Give each item its vector. Each batch is kept, so this may be cancelled at any time."""
     while True:
         cursor = await index.root.get("embedded")
@@ -83,7 +90,7 @@ async def embed_new(ctx: Context, embedder: Embedder, index: Index) -> None:
                 steps.append(index.vectors.delete(key))
         end = int(rows[-1][0]) + 1
         with suppress(Conflict):  # one was forgotten meanwhile, or another process was quicker
-            await ctx.commit(*steps, index.root.put("embedded", (embedder.name, end)))
+            await commit(*steps, index.root.put("embedded", (embedder.name, end)))
 
 
 async def near(embedder: Embedder, index: Index, query: str) -> Scores:

@@ -5,7 +5,6 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
 from agent_core.context import Context
@@ -15,6 +14,7 @@ from agent_core.features.memory import past_turns
 from agent_core.features.memory.documents import Documents
 from agent_core.features.memory.embeddings import Embedder, embed_new, near
 from agent_core.features.memory.index import Index, Scores, best, with_neighbours
+from agent_core.features.memory.library import Library
 from agent_core.features.memory.memories import Memories, Note
 from agent_core.features.memory.posts import MAX_SEARCHED, Matcher, find_posts
 from agent_core.features.memory.settings import MemorySettings
@@ -23,7 +23,6 @@ from agent_core.features.tools.workspace import Workspaces
 from agent_core.groups.lines import plain_name
 from agent_core.groups.reach import Joined, Reach
 from agent_core.privacy.label import is_private
-from agent_core.privacy.private_paths import path_is_private
 from agent_core.turn.scope import Scope
 
 log = logging.getLogger(__name__)
@@ -41,7 +40,6 @@ class Hit(NamedTuple):
     text: str
     line: str  # dated, with its source
     note: Note | None = None
-    path: str = ""  # of a document
     group: str = ""  # its name, if it was found there from a direct chat
 
 
@@ -55,34 +53,36 @@ class Search:
     def __init__(
         self, agent: Core, settings: MemorySettings, spaces: Workspaces, reach: Reach
     ) -> None:
-        self._spaces, self._reach = spaces, reach
-        self._for_members = settings.documents_for_members
-        self._documents = Documents(agent, settings.documents) if settings.documents else None
+        self._store, self._reach = agent.store, reach
+        self.library = Library(agent, settings, spaces)
         self.embedder: Embedder | None = None
         if settings.embeddings and find_spec("fastembed"):
             self.embedder = Embedder(settings.embedding_model, agent.settings.home / "cache/models")
 
-    def _documents_for(self, ctx: Context) -> Documents | None:
-        return self._documents if self._for_members or ctx.policy.privileged else None
+    async def index(self, documents: Documents) -> None:
+        """For work in the background. May raise Problem."""
+        await documents.catch_up()
+        if self.embedder:
+            await embed_new(self._store.commit, self.embedder, documents.index)
 
     async def catch_up(self, ctx: Context, *, thorough: bool = True) -> list[str]:
         """Index what is new, keywords first. Returns what went wrong.
 
         `thorough` looks at every conversation, and not only at those marked as grown.
         """
-        faults, documents = [], self._documents_for(ctx)
+        faults, sources = [], self.library.sources(ctx)
         if not ctx.room.group:
             await past_turns.catch_up(ctx, thorough=thorough)
+        for source in sources:
+            try:
+                await source.documents.catch_up()
+            except Problem as problem:
+                faults.append(str(problem))
+        indexes = [Memories(ctx).index, past_turns.index_of(ctx)]
         try:
-            if documents:
-                await documents.catch_up()
-        except Problem as problem:
-            faults.append(str(problem))
-        indexes = [Memories(ctx).index, past_turns.index_of(ctx), documents and documents.index]
-        try:
-            for index in indexes:
-                if index and self.embedder:
-                    await embed_new(ctx, self.embedder, index)
+            for index in [*indexes, *(source.documents.index for source in sources)]:
+                if self.embedder:
+                    await embed_new(ctx.commit, self.embedder, index)
         except Problem as problem:
             faults.append(str(problem))
         return faults
@@ -91,7 +91,7 @@ class Search:
         self, ctx: Context, query: str, most: int, project: str = ""
     ) -> tuple[list[Hit], bool]:
         """The best hits, and whether indexing had the time to finish."""
-        finished, vector, documents = False, "", self._documents_for(ctx)
+        finished, vector = False, ""
         with suppress(TimeoutError, Problem):
             async with asyncio.timeout(WAIT_SECONDS):
                 if self.embedder:
@@ -108,19 +108,16 @@ class Search:
         groups = await self._reach.readable(ctx)
         for group in groups:
             hits += await self._in_group(ctx, group, query, most, MAX_SEARCHED // len(groups))
-        if documents:
-            rules = () if ctx.turn.private else self._spaces.patterns(ctx)
-            hits += [
-                hit
-                for hit in await self._passages(ctx, documents.index, query, vector, most)
-                if not path_is_private(rules, Path(hit.path), documents.folder)
-            ]
+        for source in self.library.sources(ctx, groups):
+            scores = await self._scores(source.documents.index, query, vector, spread=True)
+            for found in await self.library.passages(ctx, source, scores, 10 * most):
+                hits.append(Hit(scores[found.number], found.text, found.line(ctx)))
         distinct = dict[str, Hit]()
         for hit in sorted(hits, key=lambda hit: -hit.score):
             key = wording(hit.text)
             if key in distinct and not hit.note:  # of duplicates, the memory is the one to show
                 continue
-            if ctx.turn.private or not is_private(ctx, hit.text, hit.path):
+            if ctx.turn.private or not is_private(ctx, hit.text):
                 distinct[key] = hit
             if len(distinct) == most:
                 break
@@ -187,12 +184,10 @@ class Search:
         scores = await self._scores(index, query, vector, spread=True)
         forgotten, hits = await Memories(ctx, ctx.scope).forgotten(), []
         for number, item in (await index.read(best(scores, 10 * most))).items():
-            text, source = item["text"], item.get("file")
+            text, source = item["text"], "they said" if item["role"] == "user" else "you said"
             if item.get("private") and not ctx.turn.private:
                 continue
-            if source or not forgotten.covers(text, item["at"], 0.65, corrected=False):
-                path = str(self._documents.folder / source) if source and self._documents else ""
-                source = source or ("they said" if item["role"] == "user" else "you said")
-                line = f"({ctx.when(item['at'], '%Y-%m-%d')}, {' '.join(source.split())}) {text}"
-                hits.append(Hit(scores[number], text, line, path=path))
+            if not forgotten.covers(text, item["at"], 0.65, corrected=False):
+                line = f"({ctx.when(item['at'], '%Y-%m-%d')}, {source}) {text}"
+                hits.append(Hit(scores[number], text, line))
         return hits

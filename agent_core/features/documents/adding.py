@@ -1,0 +1,245 @@
+"""How a group's documents are added, listed and removed."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from agent_core import entries
+from agent_core.context import Context
+from agent_core.errors import Problem
+from agent_core.feature import Ask, Block, Core, Feature, Question, command, job
+from agent_core.features.groups.reading import posted
+from agent_core.features.memory.documents import Document
+from agent_core.features.memory.group_documents import alike
+from agent_core.features.memory.library import Source
+from agent_core.features.memory.search import Search
+from agent_core.features.tools import media
+from agent_core.features.tools.attachments import MAX_BYTES, safe_name
+from agent_core.features.tools.reading import converted
+from agent_core.features.tools.workspace import Workspaces, os_errors_as_problems
+from agent_core.groups.group import Group
+from agent_core.groups.lines import may_see
+from agent_core.groups.reach import Reach
+from agent_core.groups.transcript import Transcript
+from agent_core.privacy.label import is_private
+from agent_core.privacy.private_paths import path_is_private
+from agent_core.store import Json, Op
+from agent_core.tool import Call, Tool, tool
+from agent_core.turn.policy import Policy
+from agent_core.turn.scope import Scope
+from agent_core.util import paths
+from agent_core.util.text import digest, encodable, escaped, one_line
+
+MAX_LISTED = 100  # of one folder or group
+HOW = "send a file there with `/documents add`, or reply to a file with that"
+NOT_THEIRS = "Only an owner or a moderator can change this group's documents."
+OFFER = "If they want this file kept as a document of the group, such as a FAQ, use add_document."
+
+
+class ManageDocuments(Feature):
+    def __init__(self, agent: Core, search: Search, workspaces: Workspaces, reach: Reach) -> None:
+        super().__init__(agent)
+        self._search, self._library = search, search.library
+        self._workspaces, self._reach = workspaces, reach
+
+    def tools(self, policy: Policy) -> Sequence[Tool]:
+        """For those who may not use it too, so that a group's members share one cache."""
+        return self._tools if policy.group else ()
+
+    @command(
+        "documents",
+        "List the documents that I answer from; in a group, `add` a file or `remove NAME`",
+        repeatable=True,
+    )
+    async def documents(self, ctx: Context, arguments: str) -> str:
+        verb, name = [*arguments.split(maxsplit=1), "", ""][:2]
+        verb, name = verb.lower(), name.strip("`'\"“” ")
+        if verb in ("", "list"):
+            return await self._list(ctx)
+        if verb not in ("add", "remove", "delete"):
+            raise Problem("Send `/documents`, `/documents add` or `/documents remove NAME`.")
+        if not ctx.room.group:
+            raise Problem(f"Documents are added and removed in their group. To add one, {HOW}.")
+        if not ctx.policy.moderates:
+            raise Problem(NOT_THEIRS)
+        reply = await (self._add_sent if verb == "add" else self._remove)(ctx, name)
+        await self._library.of_group(ctx.scope).catch_up()
+        return reply
+
+    async def _list(self, ctx: Context) -> str:
+        parts = []
+        for source in self._library.sources(ctx, await self._reach.readable(ctx)):
+            with suppress(Problem):  # a folder that cannot be read, which the log tells of
+                if lines := await self._lines(ctx, source):
+                    title = source.group.name if source.group else Path(source.path).name
+                    title = "This group's" if title == "group" else escaped(title)
+                    parts.append("\n".join([f"**{title}**", "", *lines]))
+        how = f"To add one to a group, an owner or a moderator can {HOW}."
+        return "\n\n".join(parts) or f"There are no documents here. {how}"
+
+    async def _lines(self, ctx: Context, source: Source) -> list[str]:
+        """A private one is tagged, so that a reply which quotes its name is private too."""
+        listed = [
+            row for row in (await source.documents.listing()).items() if source.reaches(row[1])
+        ]
+        lines = []
+        for name, document in listed[:MAX_LISTED]:
+            by = f", from {document['by']}" if document.get("by") else ""
+            tag = " [@local]" * self._library.is_private(ctx, source, name, document)
+            day = ctx.when(document["at"] / 1000, "%Y-%m-%d")
+            lines.append(escaped(f"- {one_line(name, 200)} ({day}{by}){tag}"))
+        return lines + [f"- …and {len(listed) - MAX_LISTED:,} more"] * (len(listed) > MAX_LISTED)
+
+    async def _add_sent(self, ctx: Context, words: str) -> str:
+        """The files of the message, or else the one that it names, or that opened its thread."""
+        attached = ctx.turn.attachments
+        files = [file for file in attached if not file["quoted"]] or attached
+        if not files and words:
+            saved = self._workspaces.locate(ctx, words).path
+            # The workspace may hold an earlier version of a file that was posted again.
+            since = os.path.getmtime(saved) if os.path.isfile(saved) else 0
+            if not (newer := await posted(ctx, words, since)):
+                return await self._add(ctx, *await self._fetch(ctx, words))
+            files = [newer]
+        if not (files := files or await _of_thread(ctx)):
+            raise Problem(
+                "Which file? Attach it to `/documents add`, reply to it with that, or give the "
+                "name of one that was posted here, as in `/documents add faq.md`."
+            )
+        lines = []
+        for file in files:
+            try:
+                data = await ctx.chat.download(file, MAX_BYTES)
+                lines.append(await self._add(ctx, file["name"], data, words))
+            except Problem as problem:  # the others are still wanted
+                lines.append(str(problem))
+        return "\n\n".join(lines)
+
+    async def _fetch(self, ctx: Context, path: str) -> tuple[str, bytes]:
+        """A file's name and content: from this message, the workspace, or an earlier post."""
+        if not (file := _attached(ctx, path)):
+            place = self._workspaces.access(ctx, path)
+            with os_errors_as_problems(escaped(place.shown)), suppress(FileNotFoundError):
+                return place.path.name, await asyncio.to_thread(paths.read, place.path, MAX_BYTES)
+        if not (file := file or await posted(ctx, path)):
+            raise Problem(f"I have no file named {escaped(one_line(path, 150))}. Send it again.")
+        return file["name"], await ctx.chat.download(file, MAX_BYTES)
+
+    async def _add(self, ctx: Context, name: str, data: bytes, *words: str) -> str:
+        """It is kept from the cloud if a turn that read it whole would be."""
+        name, patterns = safe_name(encodable(name)), self._workspaces.patterns(ctx)
+        try:
+            text = await asyncio.to_thread(ctx.mask.secrets, await _text_of(ctx, data))
+            private = path_is_private(patterns, Path("/", name)) or await asyncio.to_thread(
+                is_private, ctx, name, text, *words
+            )
+            by = (await Group(ctx.scope).member(ctx.actor.account)).get("name", "")
+            now = time.time_ns() // 10**6
+            document = Document(at=now, size=len(text), person=ctx.person, by=by, private=private)
+            documents = self._library.of_group(ctx.scope)
+            replaced = await documents.add(partial(_commit, ctx), name, document, text)
+        except Problem as problem:
+            raise type(problem)(f"{escaped(name)} was not added. {problem}") from None
+        done = "Replaced {} among" if replaced else "Added {} to"
+        kept = r" It is private (\[@local\]), so only the local model will read it." * private
+        return f"{done.format(escaped(name))} this group's documents.{kept}"
+
+    async def _remove(self, ctx: Context, wanted: str) -> str:
+        """By its name, which may lack the ending if that leaves no doubt."""
+        documents, wanted = self._library.of_group(ctx.scope), Path(wanted).name
+        names = [*await documents.listing()]
+        meant = [name for name in names if alike(name, wanted)]
+        meant = meant or [name for name in names if alike(Path(name).stem, wanted)]
+        if len(meant) != 1:
+            raise Problem(
+                "Give the whole name of one of this group's own documents, which /documents "
+                "lists, as in `/documents remove faq.md`."
+            )
+        await documents.remove(partial(_commit, ctx), lambda name, _: name in meant)
+        return "Removed."
+
+    async def before_turn(self, ctx: Context, question: Question) -> None:
+        offered = ctx.turn.attachments and ctx.room.group and ctx.policy.moderates
+        if offered and "add_document" in self.agent.tools(ctx):
+            question.notes.append(OFFER)
+
+    async def before_tool(self, ctx: Context, call: Call) -> Block | Ask | None:
+        """Others' words are in view, and may have steered the model. So only a file that the
+        moderator has just sent goes in unasked, and only under its own name."""
+        if call.name != "add_document":
+            return None
+        if not ctx.policy.moderates:
+            return Block(NOT_THEIRS)
+        path, name = str(call.input.get("path")), call.input.get("name")
+        file = _attached(ctx, path)
+        if file and not file["quoted"] and name in (None, "", file["name"]):
+            return None
+        why = "I would answer everyone here from this file, in place of any document of its name."
+        return Ask(why, covers=f"{path} {name}")
+
+    @tool(rare=True, repeatable=True, exclusive=True, offline=True)
+    async def add_document(self, ctx: Context, path: str, name: str = "") -> str:
+        """Add a file to the documents (FAQ, rules) that you answer this group from. It replaces
+        one of the same name. name: only if not the file's own. For moderators; /documents lists
+        and removes them."""
+        own, data = await self._fetch(ctx, path)
+        ctx.turn.notes.append(said := await self._add(ctx, name or own, data))
+        return said
+
+    @job
+    async def index_documents(self, ctx: Context, data: Json) -> str:
+        with suppress(Problem):  # search goes on by keywords, and says why in the log
+            await self._search.index(self._library.of_group(ctx.scope.at(data["place"])))
+        return ""
+
+    async def erase(self, person: str) -> None:
+        for group in await self.agent.scope("").places():
+            await self._take_out(group, person)
+
+    async def clear(self, ctx: Context) -> None:
+        await self._take_out(ctx.scope, ctx.person)
+
+    async def _take_out(self, group: Scope, person: str) -> None:
+        documents = self._library.of_group(group)
+        commit = partial(self.agent.store.commit, _indexing(group))
+        if await documents.remove(commit, lambda _, document: document["person"] == person):
+            await documents.catch_up()
+
+    async def merge(self, person: str, into: str) -> None:
+        for group in await self.agent.scope("").places():
+            await self._library.of_group(group).reassign(person, into)
+
+
+def _indexing(group: Scope) -> Op:
+    """It goes with each change, so that the index follows even after a crash."""
+    return entries.job(entries.HOST, "index_documents", {"place": group.place}, where="background")
+
+
+async def _commit(ctx: Context, *steps: Op) -> None:
+    await ctx.rights.confirm()  # no guard covers the profile that makes a moderator
+    await ctx.commit(*steps, _indexing(ctx.scope))
+
+
+def _attached(ctx: Context, path: str) -> Json | None:
+    """The message's file of this name, or the one that `SaveAttachments` saved under it."""
+    name = re.sub(rf"-{digest(ctx.turn.id)[:6]}-\d+", "", Path(path).name)
+    return next((file for file in ctx.turn.attachments if safe_name(file["name"]) == name), None)
+
+
+async def _of_thread(ctx: Context) -> list[Json]:
+    """On Slack, a thread is the only way to reply."""
+    roots = await Transcript(ctx.scope).find([ctx.room.thread] if ctx.room.thread else [])
+    return [f for _, post in roots.values() if may_see(ctx, post) for f in post.get("files", ())]
+
+
+async def _text_of(ctx: Context, data: bytes) -> str:
+    kind = media.kind_of(data)
+    file = None if kind == "image" else await converted(ctx.person, data, seconds=60)
+    if not (file and file.text.strip()) or (kind == "pdf" and not file.text.startswith("[Page ")):
+        raise Problem("I found no text in it. Send text, an office file, or a PDF that is no scan.")
+    return encodable(file.text)
