@@ -1,5 +1,5 @@
 # A fresh machine needs only python3 and make: each target sets up .venv first.
-.PHONY: run test integration lint chaos bench lock
+.PHONY: run test integration lint chaos bench lock messages
 .SILENT:
 
 BIN := .venv/bin
@@ -29,6 +29,10 @@ chaos: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m bench $(ARGS)
+
+# Brings agent_core/locales up to date with the source, and compiles it.
+messages: .venv/.dev
+	$(BIN)/python -m tests.messages $(ARGS)
 
 # Pins stay as they are unless pyproject.toml rules them out. ARGS=--upgrade moves them all.
 lock:

@@ -15,9 +15,11 @@ from agent_core.turn.policy import Policy
 from agent_core.turn.rights import Rights, look_again
 from agent_core.turn.scope import Scope
 from agent_core.turn.state import Turn
+from agent_core.util.language import ENGLISH, N_, first_known, joined, tr
 from agent_core.util.masking import Masker
 
 PREFS = "prefs"  # the name of a person's space, and of the one document in it
+WEEKDAYS = N_("Mon"), N_("Tue"), N_("Wed"), N_("Thu"), N_("Fri"), N_("Sat"), N_("Sun")
 
 
 class Prefs(TypedDict, total=False):
@@ -27,6 +29,7 @@ class Prefs(TypedDict, total=False):
     think: str
     show_thinking: bool
     timezone: str
+    language: str  # of our own words; "" leaves it to `Context.usual_language`
     folder: str  # the host's folder that an owner has opened
     unreachable: bool  # some of their schedules are paused until they write again
 
@@ -61,10 +64,10 @@ class Chat:
         return False
 
     async def send_file(self, name: str, data: bytes) -> None:
-        raise Problem("Files cannot be sent here.")
+        raise Problem(tr("Files cannot be sent here."))
 
     async def download(self, attachment: Json, limit: int) -> bytes:
-        raise Problem("Files cannot be received here.")
+        raise Problem(tr("Files cannot be received here."))
 
 
 @dataclass(slots=True)
@@ -79,6 +82,7 @@ class Context:
     prefs: Prefs
     settings: AgentSettings
     mask: Masker
+    usual_language: str = ENGLISH  # the platform's for them, the profile's or the channel's
     call_id: str = ""  # the tool call being run, the same when it is repeated after a crash
     depth: int = 0  # how many sub-agents deep
     folder: str = ""  # a folder of the workspace to which files and commands are confined
@@ -114,7 +118,7 @@ class Context:
         own = [ask for ask in asks if ask.consent or not approvers]
         theirs = [ask for ask in asks if ask not in own]
         for some, by in [(own, ()), *((theirs, by) for by in approvers)]:
-            reason = " ".join(ask.reason for ask in some if ask.reason)
+            reason = joined(" ", (ask.reason for ask in some))
             why = Ask(reason, " ".join(ask.covers for ask in some), by=by)
             if some and not await self.chat.approve(self, action, why):
                 return False
@@ -135,9 +139,23 @@ class Context:
             await self.rights.renew()
 
     @property
+    def language(self) -> str:
+        return self.prefs.get("language") or self.usual_language
+
+    @property
+    def group_language(self) -> str:
+        """For what the whole group is to read."""
+        return first_known(self.policy.group_language, self.language)
+
+    @property
     def zone(self) -> tzinfo:
         name = self.prefs.get("timezone")
         return ZoneInfo(name) if name else self.settings.zone
 
     def when(self, time: float, form: str = "%Y-%m-%d %H:%M") -> str:
         return datetime.fromtimestamp(time, self.zone).strftime(form)
+
+    def day_and_time(self, time: float) -> str:
+        """For people, as `when` names days and months only in English."""
+        day = WEEKDAYS[datetime.fromtimestamp(time, self.zone).weekday()]
+        return joined(" ", [day, self.when(time, "%Y-%m-%d %H:%M %Z")])

@@ -2,10 +2,12 @@
 
 import secrets
 import time
+from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
 from agent_core.store import Json, Op, ops
 from agent_core.turn.origin import Origin
+from agent_core.util.language import english, restored, translations
 
 #: The route of work that posts nothing, which any process may do.
 BACKGROUND = "background"
@@ -15,6 +17,8 @@ Kind = Literal["message", "command", "job", "notice"]  # a notice's text is read
 
 class Details(TypedDict, total=False):
     text: str  # of a message or a notice; a command's arguments
+    translations: dict[str, str]  # of a notice's text, by language
+    language: str  # what the platform reports for a stranger, who has no account to keep it on
     name: str  # of a command or a job
     data: Json  # a job's
     sender_name: str
@@ -33,7 +37,7 @@ class Details(TypedDict, total=False):
     replied_to: str  # the account whose message it replies to
     personal: bool  # of a notice in a group: only its account is shown it
     notifies: list[str]  # of a notice: the user id and name of the one person that it mentions
-    bounce: list[Any]  # of a notice: the origin to tell, and what, if it cannot be posted
+    bounce: list[Any]  # of a notice: the origin to tell, and what (`_stored`), if posting fails
     through: list[str]  # the open groups that let it in
     last_stop: str | None  # the id of the last /stop before it
     ahead: int  # of a /stop: how many entries it found
@@ -60,10 +64,26 @@ def entry(kind: Kind, origin: Origin, **details: Unpack[Details]) -> Entry:
     }
 
 
-def notice(origin: Origin, text: str, **details: Any) -> Op:
-    """Post Markdown to a chat, without a model call and without waiting for its running turn."""
-    work = entry("notice", origin, text=text, **details)
-    return ops.enqueue(f"{origin.lane}#notice", origin.room.channel, work)
+def _stored(text: str) -> Json:
+    """In every language, since the reader's is looked up only when it is posted."""
+    others = translations(text)
+    return {"text": english(text)} | ({"translations": others} if others else {})
+
+
+def text_in(stored: Mapping[str, Any]) -> str:
+    """That of a notice or an alert."""
+    return restored(stored["text"], stored.get("translations"))
+
+
+def notice(origin: Origin, text: str, *, lane: str = "", **details: Any) -> Op:
+    """Post Markdown to a chat, without a model call and without waiting for its running turn.
+
+    What comes from `tr` or `joined` is posted in the language of `origin`.
+    """
+    if bounce := details.get("bounce"):
+        details["bounce"] = [bounce[0], *_stored(bounce[1]).values()]
+    work = entry("notice", origin, **_stored(text), **details)
+    return ops.enqueue(lane or f"{origin.lane}#notice", origin.room.channel, work)
 
 
 def job(
@@ -95,10 +115,10 @@ def alert(topic: str, text: str, *, after: int = 1, over: bool = False) -> Op:
 
     Repeats of a topic are folded, and its end is told only if its start was.
     """
-    data = {"topic": topic, "text": text, "after": after, "over": over}
+    data = {"topic": topic, **_stored(text), "after": after, "over": over}
     return job(HOST, "alert", data, where="background")
 
 
 def tell_owners(text: str, channel: str = "") -> Op:
     """Send a message to the chat accounts that are linked to the local owner."""
-    return job(HOST, "tell_owners", {"text": text, "channel": channel}, where="background")
+    return job(HOST, "tell_owners", _stored(text) | {"channel": channel}, where="background")

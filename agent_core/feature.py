@@ -45,6 +45,7 @@ class Sent(NamedTuple):
     said: str = ""  # the part of it that belongs in the transcript: no notes, no command's reply
     ids: Sequence[str] = ()
     passed_on_from: str = ""  # the name of the person whose words these are, if not the agent's
+    announces: str = ""  # as in `Turn`
 
 
 class Command(NamedTuple):
@@ -67,7 +68,7 @@ class CommandOptions(TypedDict, total=False):
 
 
 def command(name: str, help: str, **options: Unpack[CommandOptions]) -> Callable[[Method], Method]:
-    """Marks `async def (self, ctx, arguments) -> Markdown`."""
+    """Marks `async def (self, ctx, arguments) -> Markdown`. `help` is translated when shown."""
 
     def mark(method: Method) -> Method:
         method.__dict__["command"] = {

@@ -4,8 +4,10 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from channels.language import N_, tr
+
 Action = Literal["send", "edit", "hint"]  # a hint is typing or a draft
-UNKNOWN = "content of an unknown kind"  # for `IncomingMessage.unreadable`
+UNKNOWN = N_("content of an unknown kind")  # for `IncomingMessage.unreadable`
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,7 @@ class IncomingMessage:
     roles: Sequence[str] = ()  # the ids of the sender's roles there
     mentions: Sequence[str] = ()  # the ids of the other people that it names
     timezone: str = ""  # the sender's, such as Europe/Berlin, if the platform says
+    language: str = ""  # likewise, such as de or zh-CN
     thread_title: str = ""  # where only messages tell it, and `describe` cannot
 
 
@@ -127,6 +130,7 @@ class Capabilities:
     follows_threads: bool = False  # in a thread, whoever it last answered needs no mention
     history: bool = False  # `Channel.history` gives what a group said
     community: str = ""  # the platform's word for what contains groups, such as "server"
+    language: str = ""  # that of most of its people, such as zh; English otherwise
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,8 +144,12 @@ class Finding:
 
 def word_to_stranger(address: Address) -> str:
     """For a slash command that `Inbox.accept` refused, which the platform wants answered."""
-    code = "you get by sending me a direct message" if address.group else "I sent you here"
-    return f"This assistant is private. Give its owner the pairing code that {code}."
+    if address.group:
+        return tr(
+            "This assistant is private. Give its owner the pairing code that you get by sending me "
+            "a direct message."
+        )
+    return tr("This assistant is private. Give its owner the pairing code that I sent you here.")
 
 
 class ChannelError(Exception):
@@ -168,6 +176,10 @@ class Misconfigured(ChannelError):
     """Only the operator can fix this. The message is a sentence of cause, then the fix."""
 
 
+def too_large(limit: int) -> ChannelError:
+    return ChannelError(tr("it is larger than {size} MB", size=limit // 2**20))
+
+
 class Inbox(Protocol):
     """The gateway, as a listening adapter sees it."""
 
@@ -178,6 +190,12 @@ class Inbox(Protocol):
     @property
     def owner_commands(self) -> Collection[str]:
         """Those of `commands` that only owners may use."""
+
+    def translations(self, text: str) -> Mapping[str, str]:
+        """A line of the menu in the other languages, by codes such as de and zh."""
+
+    async def translate(self, text: str, to: IncomingMessage) -> str:
+        """What the adapter itself answers to a message, in its sender's language."""
 
     async def accept(self, message: IncomingMessage) -> bool:
         """Return once the message is stored or refused; only then acknowledge it.
@@ -195,8 +213,11 @@ class Inbox(Protocol):
     async def deleted(self, address: Address, posts: Sequence[str]) -> None:
         """These posts in a group are gone. With none named, the whole thread or chat is."""
 
-    async def joined(self, event: str, address: Address) -> None:
-        """The bot was added to a group. `event` is an id, the same when it is delivered again."""
+    async def joined(self, event: str, address: Address, language: str = "") -> None:
+        """The bot was added to a group, by someone with this language if the platform says.
+
+        `event` is an id, the same when it is delivered again.
+        """
 
     async def left(self, address: Address, user: str) -> None:
         """A person has left a group."""

@@ -58,6 +58,7 @@ from gateway.identity.people import People
 from gateway.identity.profiles import Profiles
 from gateway.worker.alerts import Alerts
 from gateway.worker.basic_commands import BasicCommands
+from gateway.worker.language_command import LanguageCommand
 from gateway.worker.set_aside import SetAside
 from gateway.worker.stopping import Stopping
 
@@ -98,7 +99,7 @@ class BuiltIn:
         consent = Consent(agent, people, platforms)
         #: In the order in which their hooks run and their commands are listed.
         self.all: list[Feature] = [
-            *(BasicCommands(agent), Stopping(agent)),
+            *(BasicCommands(agent), Stopping(agent), LanguageCommand(agent)),
             Conversations(agent, agent.models),
             Manual(agent, router, agent.ledger),  # early, as only the first rare tools are named
             # The operator's hooks rewrite a call before it is judged.

@@ -145,6 +145,7 @@ async def _recover_replies(store: Store, unfinished: Op) -> None:
                 rows = [row async for _, row in theirs.below(f"history/{name}").scan()]
                 meant = [row["turn"] for row in rows if first["at"] <= row["at"] <= record["at"]]
                 turn = [row for row in rows if row["turn"] in meant[-1:]] or turn
+        # These are the words that format 1 stored, so they cannot change.
         if "private" not in record and "not delivered" in record["reason"] and answer_in(turn):
             private = any("private" in row for row in turn)
             found = {"private": private, "reply": {"text": answer_in(turn), "entries": 1}}

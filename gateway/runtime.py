@@ -11,7 +11,9 @@ from agent_core.loop.agent import Agent
 from agent_core.store import Store, open_store, ops
 from agent_core.store.base import IMPORTING
 from agent_core.util.files import read_text
+from agent_core.util.language import tr
 from agent_core.util.masking import Masker
+from channels import language as adapters_language
 from channels.base import Channel
 from channels.delivery.outlet import Outlet
 from channels.manager import ChannelManager, WatchedChannel
@@ -35,6 +37,7 @@ REDIS_PATIENCE = 10  # seconds at the start, after which a wrong address is the 
 class Gateway:
     def __init__(self, settings: Settings, store: Store, mask: Masker, role: str) -> None:
         self.settings, self.store = settings, store
+        adapters_language.translator = tr
         self.agent = Agent(settings, store, mask)
         self.people = People(store, settings)
         self.contexts = Contexts(self.agent, self.people)
@@ -54,7 +57,8 @@ class Gateway:
         self._closing = False
 
     def inbox(self, watched: WatchedChannel) -> Admission:
-        return Admission(self.agent, self.settings, self.features.access, self.dispatcher, watched)
+        access, contexts = self.features.access, self.contexts
+        return Admission(self.agent, self.settings, access, contexts, self.dispatcher, watched)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run something until the gateway closes. Its failure is logged and harms nothing else."""
@@ -73,6 +77,7 @@ class Gateway:
         for channel in channels:
             pacing, confirm = self.settings.pacing, self.presence.confirm
             self.outlets[channel.name] = Outlet(channel, pacing=pacing, confirm=confirm)
+            self.contexts.languages[channel.name] = channel.capabilities.language
             self.channels.start(channel)
         self.store.on_work = self.dispatcher.wake
         self.spawn(self.presence.run(self.channels_served, self._on_renewal, self._on_loss))

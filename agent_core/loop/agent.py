@@ -29,6 +29,7 @@ from agent_core.turn.policy import WIDEST
 from agent_core.turn.rights import RightsLost
 from agent_core.turn.scope import Scope
 from agent_core.turn.state import Run, State, is_slow
+from agent_core.util.language import english, in_english, translated
 from agent_core.util.masking import Masker, secret_in
 from agent_core.util.text import digest, one_line, tokens
 from agent_core.util.tool_names import among
@@ -82,7 +83,8 @@ class Agent:
                 for t in tools
                 if policy.allows(t.name) and (t.run or not among(t.name, policy.asks))
             )
-        usual = () if system else (f.instructions(policy) for f in using["instructions"])
+        with in_english():  # so that people of all languages share one cached prefix
+            usual = [] if system else [f.instructions(policy) for f in using["instructions"]]
         parts = (system or self.settings.system_prompt, *usual, *policy.instructions, GROUND_RULES)
         return self._prompt(parts, tools, policy.withheld, allowed is not None and len(tools) <= 16)
 
@@ -123,7 +125,9 @@ class Agent:
         except RightsLost:
             raise
         except Problem as problem:
-            raise type(problem)(conversation.state.run.get("problem") or problem) from None
+            raise type(problem)(
+                conversation.state.run.get("problem") or translated(problem)
+            ) from None
         except asyncio.CancelledError:
             if turn.outcome == "stopped" and not conversation.state.run["done"]:
                 with suppress(Problem):
@@ -161,7 +165,8 @@ class Agent:
             state.slow = is_slow(time.time() - state.updated, state.slow)
         state.reason = turn.reason
         _give_title(ctx, state, question.text)
-        notes = "\n".join([*_circumstances(ctx, conversation.view.told, question), *question.notes])
+        facts = _circumstances(ctx, conversation.view.told, question)
+        notes = "\n".join([*facts, *map(english, question.notes)])
         context = [text_block(f"<context>\n{notes}\n</context>")] if notes else []
         words = text_block(question.text if question.text.strip() else "(no text)")
         _open(conversation, turn.id, turn.model, [*context, *question.blocks, words])

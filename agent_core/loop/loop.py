@@ -32,6 +32,7 @@ from agent_core.store import Op
 from agent_core.store.ops import encode
 from agent_core.turn.events import Event, Rewind
 from agent_core.turn.state import Run
+from agent_core.util.language import translated
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +79,8 @@ class Loop:
                     await self._take(await self._ask())
         except Problem as problem:
             if self.conversation.turn_is_saved:
-                run["problem"] = f"{answer_in(await self._this_turn())}\n\n{problem}".strip()
+                written = answer_in(await self._this_turn())
+                run["problem"] = f"{written}\n\n{translated(problem)}".strip()
                 await close_turn(self.conversation, f"[This turn ended early: {problem}]")
             raise
         silent = self._may_be_silent and is_silence(spoken(self.conversation.records[-1]))

@@ -13,6 +13,7 @@ from agent_core.errors import Problem
 from agent_core.feature import Ask, Block, Feature, Features
 from agent_core.store import Json, Store
 from agent_core.tool import Call, Result, Tool
+from agent_core.util.language import english, in_english, tr
 from agent_core.util.text import as_data, clip, encodable, one_line, ranked
 from agent_core.util.tool_names import among
 
@@ -73,7 +74,8 @@ class Toolbox:
         try:
             if not starting:  # in a round, the round's own commits follow these
                 await written
-            result = await self._run(replace(ctx, call_id=call.id), call, starting)
+            with in_english():
+                result = await self._run(replace(ctx, call_id=call.id), call, starting)
             outcome = "failed" if result.is_error else "ok"
         finally:
             written = store.send(logged(outcome, seconds=round(time.monotonic() - began, 3)))
@@ -96,7 +98,7 @@ class Toolbox:
             for feature in self._features.using["after_tool"]:
                 await feature.after_tool(ctx, call, result)
         except Problem as problem:
-            result = Result(str(problem), is_error=True)
+            result = Result(english(problem), is_error=True)
         except Exception as error:
             log.exception("A hook of the tool %s failed", call.name)
             result = Result(f"A check on this call failed ({type(error).__name__}).", is_error=True)
@@ -124,10 +126,10 @@ async def _permit(ctx: Context, tool: Tool, call: Call, judges: list[Feature]) -
             case Ask() as ask:
                 asks.append(ask)
     if ctx.turn.private and not tool.offline:
-        why = f"This turn is private, and {tool.name} may pass its input on."
+        why = tr("This turn is private, and {tool} may pass its input on.", tool=tool.name)
         asks.insert(0, Ask(why, consent=True))
     if among(tool.name, ctx.policy.asks):
-        asks.append(Ask(f"A profile has {tool.name} wait for approval."))
+        asks.append(Ask(tr("A profile has {tool} wait for approval.", tool=tool.name)))
     if asks:
         inputs = (
             f"{k}: {v if isinstance(v, str) else json.dumps(v)}" for k, v in call.input.items()
@@ -142,10 +144,10 @@ async def _attempt(ctx: Context, tool: Tool, call: Call) -> Result:
         async with asyncio.timeout(tool.timeout):
             result = await tool.run(ctx, call.input)
     except Problem as problem:
-        return Result(str(problem), is_error=True)
+        return Result(english(problem), is_error=True)
     except TimeoutError:
         return Result(f"Timed out (the limit is {tool.timeout:g} s).", is_error=True)
     except Exception as error:
         log.exception("The tool %s failed", call.name)
         return Result(f"The tool failed: {type(error).__name__}: {error}", is_error=True)
-    return result if isinstance(result, Result) else Result(str(result))
+    return result if isinstance(result, Result) else Result(english(result))

@@ -9,13 +9,14 @@ from difflib import get_close_matches
 
 from agent_core.catalog import LOCAL
 from agent_core.context import Context
+from agent_core.util.language import N_, joined
 from agent_core.util.patterns import matcher
 
 #: Also as a Chinese keyboard types it, and as Markdown escapes it.
 _ANY_TAG = re.compile(r"[@＠](?<=[\[［【 ].) ?([a-zA-Z]{4,8}) ?\\?[\]］】]")
 TAGS = ("local", "ollama")
-#: It holds the tag, so a reply that quotes it is private too.
-FOOTNOTE = r"*\[@local\] This turn is kept from the cloud.*"
+#: It holds the tag, which no translation can touch, so a reply that quotes it is private too.
+FOOTNOTE = joined("", [r"*\[@local\] ", N_("This turn is kept from the cloud."), "*"])
 
 
 def tag_in(text: str) -> str:

@@ -20,6 +20,7 @@ class Account(TypedDict):
     chat: str  # its direct chat with us, if it has one
     communities: list[str]  # the open groups that have let it in
     timezone: NotRequired[str]  # by its platform; the person's own choice comes first
+    language: NotRequired[str]  # likewise, as a tag such as de-CH
 
 
 @dataclass(frozen=True, slots=True)

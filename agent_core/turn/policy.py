@@ -41,6 +41,7 @@ class Policy:
     group_budgets: tuple[tuple[str, float], ...] = ()  # by the id of a group or a server
     documents: tuple[str, ...] = ()  # folders; in a group, only those of the group's profile
     language: str = ""
+    group_language: str = ""  # that of the group's profile alone
 
     def allows(self, tool: str) -> bool:
         """Whether the profiles do."""

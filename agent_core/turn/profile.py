@@ -262,4 +262,5 @@ def apply(
         moderates=policy.moderates or any(p.name == MODERATOR and not p.fault for p in own),
         documents=tuple(dict.fromkeys(documents)),
         language=language,
+        group_language=next((p.language for p in of_groups if p.language), ""),
     )

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from agent_core.errors import Problem
 from agent_core.store import Store, ops
+from agent_core.util.language import tr
 
 #: By person: a stamp for each place, or "" for all, renewed when that data is erased or moved.
 ERASURES = "erased"
@@ -16,7 +17,7 @@ ROLES = ("", "member", "owner")  # from the fewest rights to the most
 class RightsLost(Problem):
     def __init__(self, message: str = "") -> None:
         super().__init__(
-            message or "Your access or your data changed while I worked on that, so I stopped."
+            message or tr("Your access or your data changed while I worked on that, so I stopped.")
         )
 
 

@@ -12,7 +12,9 @@ from itertools import pairwise
 from typing import NamedTuple
 from urllib.parse import unquote
 
-KEY, PASSWORD, CARD = "a key or token", "a password", "a card number"
+from agent_core.util.language import N_
+
+KEY, PASSWORD, CARD = N_("a key or token"), N_("a password"), N_("a card number")
 
 
 class Found(NamedTuple):

@@ -9,6 +9,7 @@ from time import monotonic
 
 from channels.base import Action, Address, ChannelError, ChatGone, Part, TryAgain
 from channels.delivery.outlet import Outlet
+from channels.language import tr
 from channels.markup import tail
 
 log = logging.getLogger(__name__)
@@ -157,7 +158,8 @@ class Streamer:
             await asyncio.to_thread(split, markdown) if len(markdown) > LONG else split(markdown)
         )
         if len(parts) > 1 and len(markdown) > LONGEST_POSTED and await self._attach(markdown):
-            parts = [parts[0], *split(f"The whole answer is in the file `{FILE_NAME}`.")]
+            note = tr("The whole answer is in the file `{name}`.", name=FILE_NAME)
+            parts = [parts[0], *split(note)]
         if not parts and (preview := posted.preview):
             await outlet.persist(to, "edit", lambda: outlet.channel.delete(to, preview))
             posted.preview = None

@@ -5,21 +5,32 @@ import re
 from channels.base import Inbox, IncomingMessage
 from channels.discord import permissions
 from channels.discord.api import QUIET
+from channels.language import N_
 from channels.transport.payloads import Json
 
 ASK = "ask"  # its text is an ordinary message
 MAX_QUESTION = 1990  # so that it fits one post as a quotation
 MESSAGE, NO_MESSAGE = 4, 6  # the types of an interaction's response
 EPHEMERAL = 1 << 6
+#: Discord's names for a language, where its code is not one.
+LOCALES = {"es": ("es-ES", "es-419"), "zh": ("zh-CN", "zh-TW")}
 
 
 def menu(inbox: Inbox) -> list[Json]:
-    text = {"type": 3, "name": "text", "description": "What follows the command"}
-    question = text | {"description": "Your message", "required": True, "max_length": MAX_QUESTION}
-    entries: dict[str, Json] = {ASK: {"description": "Ask me anything", "options": [question]}}
+    def described(words: str) -> Json:
+        others = {
+            locale: line[:100]
+            for code, line in inbox.translations(words).items()
+            for locale in LOCALES.get(code, [code])
+        }
+        return {"description": words[:100], "description_localizations": others}
+
+    text = {"type": 3, "name": "text"} | described(N_("What follows the command"))
+    question = text | described(N_("Your message")) | {"required": True, "max_length": MAX_QUESTION}
+    entries: dict[str, Json] = {ASK: described(N_("Ask me anything")) | {"options": [question]}}
     for name, about in inbox.commands.items():
         if re.fullmatch(r"[-_a-z0-9]{1,32}", name):
-            entries[name] = {"description": about[:100] or name, "options": [text]}
+            entries[name] = described(about or name) | {"options": [text]}
     # A bot cannot offer a command to chosen people. This leaves it to a server's admins, and DMs.
     for name in entries.keys() & inbox.owner_commands:
         entries[name]["default_member_permissions"] = "0"

@@ -120,15 +120,16 @@ class Listener(discord.Client):
 
     async def _take(self, event: Json) -> Json:
         """Store an interaction that can be answered, and return the response to it."""
-        if event["type"] == COMMAND and (obstacle := commands.obstacle(event)):
-            return commands.privately(obstacle)
         server, question = event.get("guild_id", ""), commands.is_question(event, self._inbox)
         message = self._servers.reader(server).interaction(event, question)
+        if event["type"] == COMMAND and (obstacle := commands.obstacle(event)):
+            return commands.privately(await self._inbox.translate(obstacle, message))
         key = f"{server}/{event['channel_id']}"
         if not await self._inbox.bookmark(key) and key not in self._intake.unstored:
             message = replace(message, bookmark=(key, message.id))  # now it is a known chat
         if not await retry(partial(self._inbox.accept, message)):
-            return commands.privately(word_to_stranger(message.address))
+            word = word_to_stranger(message.address)
+            return commands.privately(await self._inbox.translate(word, message))
         return commands.receipt(event, message, question)
 
     def _hear(self, kind: str, data: Json) -> None:
@@ -161,7 +162,8 @@ class Listener(discord.Client):
             id, kind = str(channel.id), channel.type.value
             if not self._servers.obstacle(data["id"], {"id": id, "type": kind}):
                 event = f"joined {data['id']} {data.get('joined_at')}"
-                await retry(partial(self._inbox.joined, event, Address(id, group=True)))
+                address, language = Address(id, group=True), data.get("preferred_locale", "")
+                await retry(partial(self._inbox.joined, event, address, language))
 
 
 def _explain(error: Exception) -> Exception:

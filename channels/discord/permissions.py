@@ -1,6 +1,7 @@
 """What the bot and a member may do in a server, by the names that Discord's settings show."""
 
 from channels.discord.settings import PORTAL
+from channels.language import tr
 from channels.transport.payloads import Json
 
 VIEW, SEND, ATTACH = "View Channel", "Send Messages", "Attach Files"
@@ -23,7 +24,10 @@ def content_intent_fix(app: Json) -> str:
     """How to turn on the message content intent, or nothing if it is on."""
     if app.get("flags", 0) & MESSAGE_CONTENT:
         return ""
-    return f"Turn on Message Content Intent at {PORTAL}/{app['id']}/bot and restart MiniClaw."
+    return tr(
+        "Turn on Message Content Intent at {url} and restart MiniClaw.",
+        url=f"{PORTAL}/{app['id']}/bot",
+    )
 
 
 def to_send(channel_type: int) -> str:
@@ -37,8 +41,19 @@ def lacking(granted: int, channel_type: int) -> list[str]:
 
 
 def advice(names: list[str], channel: str) -> str:
-    what = " and ".join(f"the {name} permission" for name in names)
-    return f"I need {what} in <#{channel}> on Discord. Ask an admin of that server to grant it."
+    if len(names) == 1:
+        return tr(
+            "I need the {name} permission in {channel} on Discord. "
+            "Ask an admin of that server to grant it.",
+            name=names[0],
+            channel=f"<#{channel}>",
+        )
+    return tr(
+        "I need these permissions in {channel} on Discord: {names}. "
+        "Ask an admin of that server to grant them.",
+        names=", ".join(names),
+        channel=f"<#{channel}>",
+    )
 
 
 def may_read(guild: Json, channel: Json, user: str, roles: list[str]) -> bool:

@@ -12,6 +12,7 @@ from channels.discord.commands import text_of
 from channels.discord.contents import files_of, forwards_in, lines_of
 from channels.discord.members import Members
 from channels.discord.permissions import PRIVATE_THREAD, THREAD_TYPES
+from channels.language import N_
 from channels.transport.payloads import Json
 
 POSTS, RESPONSES = (0, 19), (20, 23)  # to commands; the other message types are system notices
@@ -20,7 +21,7 @@ VOICE_NOTE = 1 << 13
 PRESS = 3
 EPOCH = 1_420_070_400  # an id counts milliseconds from this Unix time
 MAX_QUOTED_FILES = 10
-HIDDEN = "a message that does not mention me by name (Discord hides its text)"
+HIDDEN = N_("a message that does not mention me by name (Discord hides its text)")
 TAG = re.compile(r"<(@!?|@&|#|a?:\w{1,32}:|/[-\w ]{1,100}:)(\d{1,20})>( ?)")
 
 
@@ -134,7 +135,7 @@ class Reader:
             quoted=quoted,
             attachments=[*post.attachments, *theirs],
             context=[*post.context, *(parent.context if post.addressed else ())],
-            unreadable=post.unreadable or ("the quoted message" if hidden else ""),
+            unreadable=post.unreadable or (N_("the quoted message") if hidden else ""),
             aside=post.aside or parent.sender not in (self.bot, post.sender),
         )
 
@@ -162,6 +163,7 @@ class Reader:
             communities=communities,
             roles=member.get("roles", ()),
             mentions=_named(text_of(event), people, user),
+            language=event.get("locale", ""),
         )
 
     def _is_us(self, id: str) -> bool:

@@ -24,6 +24,7 @@ from channels.base import (
     PostGone,
     TryAgain,
 )
+from channels.language import N_, tr
 from channels.slack import http_mode
 from channels.slack.api import Api, missing_scopes
 from channels.slack.bolt import Bolt
@@ -57,7 +58,7 @@ class Slack(HttpChannel[Api]):
         edit_every=2,
         typing_every=60,
         buttons=True,
-        command_hint="*In Slack, start a command with `!`, as in `!help`.*",
+        command_hint=N_("*In Slack, start a command with `!`, as in `!help`.*"),
         limits=(
             Limit(4, 4, "chat", ("send",)),
             Limit(300, 60, "bot", ("send",), refills=True),
@@ -202,7 +203,7 @@ class Slack(HttpChannel[Api]):
         if to.thread:
             self._statuses[_public(to)] = None
             with suppress(ChannelError):  # the method is deprecated, and previews go on without it
-                await self._set_status(to, "is typing…")
+                await self._set_status(to, tr("is typing…"))
         elif to.chat in self._latest and to.chat not in self._eyes and self._reacts.try_acquire():
             answered = self._eyes[to.chat] = asyncio.Event()
             self._tasks.spawn(self._show_eyes(to.chat, self._latest.pop(to.chat), answered))
@@ -244,7 +245,7 @@ class Slack(HttpChannel[Api]):
         url, api = URL(attachment.ref), URL(self._settings.slack_api_url)
         at_slack = url.scheme == "https" and f".{url.host}".endswith((".slack.com", f".{api.host}"))
         if not (at_slack or (url.absolute and url.origin() == api.origin())):
-            raise ChannelError("it is kept outside Slack")  # where the token must not go
+            raise ChannelError(tr("it is kept outside Slack"))  # where the token must not go
         token = {"Authorization": f"Bearer {self.api.bot_token}"}
         data = await fetch(self.api.session, attachment.ref, limit, token)
         if len(data) != attachment.size and data[:14].lower() == b"<!doctype html":  # a login page

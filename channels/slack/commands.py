@@ -17,6 +17,7 @@ _ARGUMENTS = {
     "growth reflections": "reset|clear",
     "help stop": "all",
     "ignoreme listen": "on|off",
+    "language": r"[a-z]{2}(-\w+)?|auto|english|deutsch|espa[nñ]ol|中文",
     "learn lessons": r"(show|yes|no|fix|forget) [\da-f]{4,}( .+)?",
     "link pair": _CODE,
     "memory": "archive|export",

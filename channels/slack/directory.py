@@ -1,4 +1,4 @@
-"""People's names and time zones, and the workspaces that they belong to."""
+"""People's names, time zones and languages, and the workspaces that they belong to."""
 
 import asyncio
 from collections.abc import Iterable
@@ -27,6 +27,7 @@ class Directory:
         self.names: Recent[str, str] = Recent()
         self.teams: Recent[str, list[str]] = Recent()
         self.zones: Recent[str, str] = Recent()
+        self.languages: Recent[str, str] = Recent()
         self._look_ups: Recent[str, LookUp] = Recent()
         self._limiter = RateLimiter(LOOK_UPS)
 
@@ -63,8 +64,9 @@ class Directory:
             await self._look_up(user)
 
     async def _look_up(self, user: str) -> None:
-        about = (await self._api.get("users.info", user=user))["user"]
+        about = (await self._api.get("users.info", user=user, include_locale="true"))["user"]
         profile, others = about.get("profile", {}), about.get("enterprise_user", {})
         self.names[user] = profile.get("display_name") or profile.get("real_name", "")
         self.zones[user] = about.get("tz") or ""
+        self.languages[user] = about.get("locale") or ""
         self.teams[user] = [t for t in (about.get("team_id"), *others.get("teams", ())) if t]

@@ -7,6 +7,7 @@ from time import monotonic
 from weakref import WeakValueDictionary
 
 from channels.base import Address, ChannelError, ChatGone, Inbox, IncomingMessage, word_to_stranger
+from channels.language import N_, tr
 from channels.slack.api import Api
 from channels.slack.commands import after_slash, as_command
 from channels.slack.history import History, bookmark_key
@@ -18,7 +19,7 @@ from channels.transport.payloads import Json
 from channels.transport.retry import retry
 
 THREAD_COMMANDS = ("/new", "/stop", "/history", "/compact", "/resume", "/leave")
-NOT_HERE = "I am not in this conversation. Invite me to it, or send me a direct message."
+NOT_HERE = N_("I am not in this conversation. Invite me to it, or send me a direct message.")
 
 
 def _post(event: Json) -> Json:
@@ -212,12 +213,23 @@ class Listener:
             text = f"{command['command']} {text}".strip()
         text = after_slash(text, commands)
         address = address_of(command["channel_id"])
+
+        async def say(words: str) -> str:
+            language = self._people.languages.get(sender, "")
+            asker = IncomingMessage(command["trigger_id"], sender, address, text, language=language)
+            return await self._inbox.translate(words, asker)
+
         if address.group and (name := text.partition(" ")[0].lower()) in THREAD_COMMANDS:
-            return f"In a channel each thread is a conversation. Send `!{name[1:]}` in the thread."
+            return await say(
+                tr(
+                    "In a channel each thread is a conversation. Send `!{name}` in the thread.",
+                    name=name[1:],
+                )
+            )
 
         async def take() -> str | Json:
             if await self._is_outside(address):
-                return NOT_HERE
+                return await say(NOT_HERE)
             await self._people.learn_teams(sender)
             message = IncomingMessage(
                 command["trigger_id"],
@@ -228,9 +240,10 @@ class Listener:
                 communities=self._messages.communities(address, sender),
                 mentions=self._messages.mentions(command.get("text", "")),
                 timezone=self._people.zones.get(sender, ""),
+                language=self._people.languages.get(sender, ""),
             )
             if not await self._store(message):
-                return word_to_stranger(address)
+                return await say(word_to_stranger(address))
             # This has Slack show the question. A command stays hidden, since it may hold a code.
             return {"response_type": "in_channel"} if address.group and text[0] != "/" else ""
 

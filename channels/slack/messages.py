@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from channels.base import Address, IncomingMessage
+from channels.language import N_
 from channels.slack.cards import Cards
 from channels.slack.directory import Directory
 from channels.slack.reading import MENTION, address_of, files, senders_team, typed
@@ -82,7 +83,7 @@ class Messages:
             text, context = "\n\n".join([text, *cards.tables]).strip(), cards.quotes
             attachments += cards.files
         else:
-            unreadable = "a part of that message"
+            unreadable = N_("a part of that message")
         opening = MENTION.match(raw.lstrip())
         return IncomingMessage(
             f"{chat}/{ts}",
@@ -101,4 +102,5 @@ class Messages:
             author=author,
             mentions=self.mentions(raw),
             timezone=self._people.zones.get(sender, ""),
+            language=self._people.languages.get(sender, ""),
         )

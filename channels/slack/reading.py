@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from channels.base import Address, Attachment
+from channels.language import N_
 from channels.transport.payloads import Json
 
 TAG = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>( ?)")
@@ -58,4 +59,5 @@ def files(event: Json) -> tuple[list[Attachment], str]:
         for file in shared
         if (url := file.get("url_private_download")) and not file.get("is_external")
     ]
-    return attachments, "a file that Slack does not hand over" * (len(attachments) < len(shared))
+    withheld = len(attachments) < len(shared)
+    return attachments, N_("a file that Slack does not hand over") if withheld else ""

@@ -24,7 +24,9 @@ from channels.base import (
     Part,
     Place,
     PostGone,
+    too_large,
 )
+from channels.language import N_, tr
 from channels.telegram.api import Api, Migrated
 from channels.telegram.dialect import TelegramHtml
 from channels.telegram.events import is_inside
@@ -37,7 +39,7 @@ from channels.transport.payloads import Json
 log = logging.getLogger(__name__)
 
 MAX_DOWNLOAD = 20 * 2**20
-PRIVACY_FIX = "Make it an admin, or turn /setprivacy off in @BotFather and add it again."
+PRIVACY_FIX = N_("Make it an admin, or turn /setprivacy off in @BotFather and add it again.")
 _BAD_MARKUP = re.compile(r"(?i)entities|too.long|non-empty|is empty")
 
 
@@ -115,7 +117,7 @@ class Telegram(HttpChannel[Api]):
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         limit = min(limit, MAX_DOWNLOAD)
         if attachment.size > limit:
-            raise ChannelError(f"it is larger than {limit // 2**20} MB")
+            raise too_large(limit)
         return await self.api.download(attachment.ref, limit)
 
     async def describe(self, to: Address) -> Place:
@@ -123,7 +125,11 @@ class Telegram(HttpChannel[Api]):
         sees_all = (
             not to.group or bot.get("can_read_all_group_messages") or await self._is_admin(to)
         )
-        blind = "" if sees_all else f"The bot is in Telegram's privacy mode. {PRIVACY_FIX}"
+        blind = (
+            ""
+            if sees_all
+            else tr("The bot is in Telegram's privacy mode. {fix}", fix=tr(PRIVACY_FIX))
+        )
         return Place(chat.get("title", ""), chat.get("description", ""), blind=blind)
 
     async def can_read(self, to: Address, user: str) -> bool | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from channels.base import Attachment
+from channels.language import N_
 from channels.telegram.rich import RichText
 from channels.telegram.shared import in_words
 from channels.transport.payloads import Json
@@ -20,11 +21,11 @@ _FILES = {  # the name and type of each kind, where the message gives none
     "document": ("file", "application/octet-stream"),
 }
 _UNREADABLE = {
-    "animation": "an animation",
-    "video_note": "a video message",
-    "story": "a story",
-    "game": "a game",
-    "paid_media": "paid media",
+    "animation": N_("an animation"),
+    "video_note": N_("a video message"),
+    "story": N_("a story"),
+    "game": N_("a game"),
+    "paid_media": N_("paid media"),
 }
 
 

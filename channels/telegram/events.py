@@ -14,14 +14,14 @@ def move_in(update: Json) -> tuple[str, str] | None:
     return None
 
 
-def arrival_in(update: Json, bot_id: int) -> tuple[str, Address] | None:
-    """The event and the group, if the bot was added to one or a new one was made with it."""
+def arrival_in(update: Json, bot_id: int) -> tuple[str, Address, str] | None:
+    """The event, the group and the language of whoever added the bot, or made a group with it."""
     message = update.get("message") or {}
     added = any(user["id"] == bot_id for user in message.get("new_chat_members", ()))
     if not (added or "group_chat_created" in message or "supergroup_chat_created" in message):
         return None
-    chat = str(message["chat"]["id"])
-    return f"{bot_id}:{chat}:{message['message_id']}", Address(chat, group=True)
+    chat, language = str(message["chat"]["id"]), message.get("from", {}).get("language_code", "")
+    return f"{bot_id}:{chat}:{message['message_id']}", Address(chat, group=True), language
 
 
 def departure_in(update: Json, bot_id: int) -> tuple[Address, str] | None:

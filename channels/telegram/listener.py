@@ -36,16 +36,21 @@ class Listener:
         self._linked_until = 0.0
 
     async def run(self, settings: TelegramSettings) -> None:
-        menu = [
-            {"command": name, "description": description.strip()[:256] or name}
-            for name, description in self._inbox.commands.items()
-            if re.fullmatch(r"[a-z0-9_]{1,32}", name)
-        ]
-        self._background.spawn(self._try("setMyCommands", {"commands": menu[:100]}))
+        self._background.spawn(self._register_menus())
         try:
             await (self._serve(settings) if settings.telegram_webhook_url else self._poll())
         finally:
             self._background.cancel()
+
+    async def _register_menus(self) -> None:
+        """Telegram shows the one for the app's language, or else the one for none."""
+        commands = self._inbox.commands
+        names = [name for name in commands if re.fullmatch(r"[a-z0-9_]{1,32}", name)][:100]
+        others = {name: self._inbox.translations(commands[name]) for name in names}
+        for language in ["", *sorted({code for some in others.values() for code in some})]:
+            lines = {name: others[name].get(language, commands[name]).strip() for name in names}
+            menu = [{"command": name, "description": lines[name][:256] or name} for name in names]
+            await self._try("setMyCommands", {"commands": menu, "language_code": language})
 
     async def _poll(self) -> None:
         self._inbox.connected()

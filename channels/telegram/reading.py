@@ -118,6 +118,7 @@ class Reader:
             edited=edited,
             mentions=() if context else content.mentions,
             thread_title=self._topics.get(topic, "") if topic else "",
+            language=sender.get("language_code", ""),
         )
 
     def _press(self, press: Json) -> IncomingMessage:
@@ -129,6 +130,7 @@ class Reader:
             address=address,
             text=str(press["data"]),
             pressed=True,
+            language=press["from"].get("language_code", ""),
             communities=_communities(address),
         )
 

@@ -7,7 +7,7 @@ import shlex
 from itertools import count
 from pathlib import Path
 
-from channels.base import Attachment, ChannelError
+from channels.base import Attachment, ChannelError, too_large
 
 LONGEST_PATH = 4096
 #: One word as a shell reads it, which is how a terminal writes a file that is dragged in.
@@ -55,7 +55,7 @@ def read(attachment: Attachment, limit: int) -> bytes:
     except OSError as error:
         raise ChannelError(error.strerror) from None
     if len(data) > limit:
-        raise ChannelError(f"it is larger than {limit // 2**20} MB")
+        raise too_large(limit)
     return data
 
 

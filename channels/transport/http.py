@@ -7,7 +7,7 @@ from typing import Generic, Protocol, TypeVar
 
 import aiohttp
 
-from channels.base import Channel, ChannelError, Finding, Misconfigured, TryAgain
+from channels.base import Channel, ChannelError, Finding, Misconfigured, TryAgain, too_large
 
 
 class Client(Protocol):
@@ -90,5 +90,5 @@ async def fetch(
             async for chunk in reply.content.iter_any():
                 data += chunk
                 if len(data) > limit:
-                    raise ChannelError(f"it is larger than {limit // 2**20} MB")
+                    raise too_large(limit)
     return bytes(data)

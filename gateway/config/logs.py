@@ -7,6 +7,7 @@ import time
 import traceback
 from contextvars import ContextVar
 
+from agent_core.util.language import Words, english
 from agent_core.util.masking import Masker
 
 TURN: ContextVar[str] = ContextVar("turn", default="")
@@ -19,6 +20,11 @@ class Formatter(logging.Formatter):
         self._mask, self._readable = mask, readable
 
     def format(self, record: logging.LogRecord) -> str:
+        if isinstance(record.args, tuple):
+            record.args = tuple(
+                english(value) if isinstance(value, Words | Exception) else value
+                for value in record.args
+            )
         message = self._mask.everything(record.getMessage())
         facts = {"turn": turn} if (turn := TURN.get()) else {}
         facts |= getattr(record, "facts", {})

@@ -16,6 +16,7 @@ from agent_core.groups.group import OVERHEARD_SECONDS, About, Group
 from agent_core.groups.transcript import MAX_OVERHEARD, Post, Transcript, overheard
 from agent_core.privacy.label import is_marked
 from agent_core.store import Json, Op
+from agent_core.util.language import N_, english, joined, tr, translated
 from agent_core.util.sanitize import clean
 from agent_core.util.text import as_data, one_line
 from channels.base import ChannelError
@@ -27,13 +28,13 @@ from gateway.identity.people import People
 log = logging.getLogger(__name__)
 
 DESCRIBE_EVERY, DESCRIBE_SECONDS = 600, 3
-_TERMS = (
+_TERMS = N_(
     "I keep it for 30 days, and my model sees it when someone asks me something. What is said to "
     "me is kept until its author erases it. To be left out, mention me with /ignoreme."
 )
 NOTICES = {
-    "all": f"*I read along in this chat, so that I can follow what is said.* {_TERMS}",
-    "threads": f"*When I am called into a thread here, I read what was said in it.* {_TERMS}",
+    "all": N_("*I read along in this chat, so that I can follow what is said.*"),
+    "threads": N_("*When I am called into a thread here, I read what was said in it.*"),
 }
 DEAF = "You see only what was said to you here, not the rest. Never guess at what you did not read."
 JUST_BEGUN = "You begin to read along only now, and have not seen what was said before."
@@ -69,8 +70,14 @@ def wish(arguments: str, usage: str) -> bool:
 
 def group_of(ctx: Context, name: str) -> Group:
     if not ctx.room.group:
-        raise Problem(f"Send /{name} in the group that it is meant for.")
+        raise Problem(tr("Send /{name} in the group that it is meant for.", name=name))
     return Group(ctx.scope)
+
+
+def _announce(ctx: Context, reads: str) -> str:
+    """The notice, which the reply must hold: the reading begins once that is posted."""
+    ctx.turn.announces = reads
+    return translated(joined(" ", [NOTICES[reads], _TERMS]), ctx.group_language)
 
 
 class Consent(Feature):
@@ -110,7 +117,8 @@ class Consent(Feature):
         if about | known != about:
             await group.update(**known)
         here = Surroundings(topic=one_line(clean(place.topic), 300), blind=place.blind)
-        steps = [group.rooms.put(f"{room.thread or ''} place", here, DESCRIBE_EVERY)]
+        stored = here | {"blind": english(place.blind)}
+        steps = [group.rooms.put(f"{room.thread or ''} place", stored, DESCRIBE_EVERY)]
         if title := place.thread_title[:200]:
             steps.append(group.rooms.put(f"{room.thread} title", title, OVERHEARD_SECONDS))
         await ctx.commit(*steps)
@@ -129,7 +137,7 @@ class Consent(Feature):
             if ctx.turn.optional:  # it may post nothing, and so no notice either
                 reads = ""
             else:
-                ctx.turn.notes.append(NOTICES[reads])
+                ctx.turn.notes.append(_announce(ctx, reads))
         title = thread and await Group(ctx.scope).rooms.get(f"{thread} title")
         facts = {
             "group": now.about.get("name"),
@@ -141,7 +149,7 @@ class Consent(Feature):
         if place and (ctx.turn.private or not is_marked(ctx.settings.private_patterns, place)):
             question.notes.append(as_data(ctx.room.channel, place))
         if not reads:
-            question.notes.append(f"{DEAF} {now.here['blind']}".strip())
+            question.notes.append(f"{DEAF} {english(now.here['blind'])}".strip())
             return
         there = replace(address, thread=room or None)
         if not channel.capabilities.history:
@@ -152,7 +160,7 @@ class Consent(Feature):
     async def after_post(self, ctx: Context, sent: Sent) -> Iterable[Op]:
         group = Group(ctx.scope)
         for reads in ("threads", "all"):
-            if NOTICES[reads] in sent.text and (await self.hearing(ctx)).wanted == reads:
+            if sent.announces == reads and (await self.hearing(ctx)).wanted == reads:
                 await group.update(announced=reads)
         if sent.said and sent.ids and not ctx.room.thread:  # a thread under it replies to it
             channel, _ = await self._platforms.locate(ctx.room)
@@ -161,43 +169,47 @@ class Consent(Feature):
                 return [group.rooms.put(followed_in(under), anyone, OVERHEARD_SECONDS)]
         return ()
 
-    def notice(self, now: Hearing) -> str:
+    def notice(self, ctx: Context, now: Hearing) -> str:
         """What to add to a post about the group's set-up."""
         if now.here["blind"]:
-            return f"I cannot see what is said here unless it is meant for me. {now.here['blind']}"
-        return NOTICES["all"] if now.wanted == "all" else ""
+            blind = tr("I cannot see what is said here unless it is meant for me.")
+            return joined(" ", [blind, now.here["blind"]])
+        return _announce(ctx, "all") if now.wanted == "all" else ""
 
     @job
     async def greet(self, ctx: Context, data: Json) -> str:
         now = await self.hearing(ctx, afresh=True)
         how = (
-            "Mention me to ask something, and /help lists what else I can do."
+            tr("Mention me to ask something, and /help lists what else I can do.")
             if now.open
-            else "Before I can help everyone here, my owner has to mention me with /allow. Until "
-            "then I answer only people that they have let in."
+            else tr(
+                "Before I can help everyone here, my owner has to mention me with /allow. Until "
+                "then I answer only people that they have let in."
+            )
         )
-        return f"Hello! I am an assistant for this group. {how}\n\n{self.notice(now)}".strip()
+        hello = joined(" ", [tr("Hello! I am an assistant for this group."), how])
+        return translated(joined("\n\n", [hello, self.notice(ctx, now)]), ctx.group_language)
 
     @command("listen", "Whether I read along here; moderators turn it on or off", repeatable=True)
     async def listen(self, ctx: Context, arguments: str) -> str:
         group, now = group_of(ctx, "listen"), await self.hearing(ctx, afresh=True)
         if arguments:
-            on = wish(arguments, "Send /listen, `/listen on` or `/listen off`.")
+            on = wish(arguments, tr("Send /listen, `/listen on` or `/listen off`."))
             if not ctx.policy.moderates:
                 raise Problem(
-                    "Only an owner or a moderator can change that. /ignoreme leaves you out."
+                    tr("Only an owner or a moderator can change that. /ignoreme leaves you out.")
                 )
             await ctx.commit(audit.record(ctx, "admin", f"listen {'on' if on else 'off'}"))
             if not on:
                 await group.update(off=True, announced="")
                 await Transcript(ctx.scope).remove(overheard)
-                return "I no longer read along here, and have dropped what I had overheard."
+                return tr("I no longer read along here, and have dropped what I had overheard.")
             if now.about.get("off"):
                 await group.update(off=False, since=time.time())
                 now = await self.hearing(ctx)
         if now.about.get("off"):
-            return "I do not read along here. An owner or a moderator can send `/listen on`."
-        return self.notice(now) or "I do not read along here until an owner sends /allow."
+            return tr("I do not read along here. An owner or a moderator can send `/listen on`.")
+        return self.notice(ctx, now) or tr("I do not read along here until an owner sends /allow.")
 
     @command(
         "ignoreme",
@@ -207,13 +219,15 @@ class Consent(Feature):
     )
     async def ignore(self, ctx: Context, arguments: str) -> str:
         group, account = group_of(ctx, "ignoreme"), ctx.actor.account
-        if not wish(arguments, "Send /ignoreme to be left out, or `/ignoreme off` to end that."):
+        if not wish(
+            arguments, tr("Send /ignoreme to be left out, or `/ignoreme off` to end that.")
+        ):
             if (await group.member(account)).get("ignored"):
                 await group.update_member(account, ignored=False, since=time.time())
-            return "From now on I read your messages here as I do everyone's."
+            return tr("From now on I read your messages here as I do everyone's.")
         await group.update_member(account, ignored=True)
         await Transcript(ctx.scope).remove(lambda p: overheard(p) and p["account"] == account)
-        return (
+        return tr(
             "I no longer read what you say to others here, and have dropped what I had. What you "
             "say to me is still kept; /erase takes that out too."
         )
@@ -221,7 +235,7 @@ class Consent(Feature):
     @command("leave", "In a thread: have me answer only when I am mentioned", repeatable=True)
     async def leave(self, ctx: Context, arguments: str) -> str:
         await ctx.commit(group_of(ctx, "leave").rooms.delete(followed_in(ctx.room)))
-        return "All right. Mention me when you want me here again."
+        return tr("All right. Mention me when you want me here again.")
 
     @job
     async def trim_transcript(self, ctx: Context, data: Json) -> str:

@@ -1,17 +1,51 @@
 """`/allow`, by which an owner lets in everyone in a group, a server or a workspace."""
 
+from typing import NamedTuple
+
 from agent_core import audit
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
 from agent_core.groups.group import About
 from agent_core.turn.rights import look_again
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import escaped
 from gateway.groups.consent import Consent, group_of, wish
 from gateway.groups.platforms import Platforms
 from gateway.identity.people import People
 
-WHOLE = ("server", "workspace")
+
+class Wording(NamedTuple):
+    usage: str
+    unknown: str
+    opened: str
+    closed: str
+    still_open: str
+
+
+#: By the platform's word for what contains its groups.
+WHOLE = {
+    "server": Wording(
+        N_("`/allow server` opens the whole server."),
+        N_("I could not find out which server this is. Please try again."),
+        N_("Everyone in the server {name} may now talk to me."),
+        N_("Now the server {name} is closed."),
+        N_(
+            "This group is still open to everyone, because its whole server is. "
+            "`/allow server off` closes that."
+        ),
+    ),
+    "workspace": Wording(
+        N_("`/allow workspace` opens the whole workspace."),
+        N_("I could not find out which workspace this is. Please try again."),
+        N_("Everyone in the workspace {name} may now talk to me."),
+        N_("Now the workspace {name} is closed."),
+        N_(
+            "This group is still open to everyone, because its whole workspace is. "
+            "`/allow workspace off` closes that."
+        ),
+    ),
+}
 
 
 class Opening(Feature):
@@ -29,15 +63,16 @@ class Opening(Feature):
         group_of(ctx, "allow")
         words, room = arguments.lower().split(), ctx.room
         kind = (await self._platforms.locate(room))[0].capabilities.community
-        usage = "Send /allow to open this group, or `/allow off` to close it."
-        usage += f" `/allow {kind}` opens the whole {kind}." * bool(kind)
-        on = wish(" ".join(word for word in words if not (kind and word in WHOLE)), usage)
+        usage = tr("Send /allow to open this group, or `/allow off` to close it.")
+        wider = WHOLE.get(kind)
+        usage = joined(" ", [usage, wider.usage if wider else ""])
+        on = wish(" ".join(word for word in words if not (wider and word in WHOLE)), usage)
         about = (await self._consent.hearing(ctx, afresh=True)).about
-        name, what = f"{room.channel}:{room.chat}", "this group"
-        if whole := not set(WHOLE).isdisjoint(words):
+        name, community = f"{room.channel}:{room.chat}", escaped(about.get("community", ""))
+        if whole := wider if set(words) & set(WHOLE) else None:
             if not about.get("within"):
-                raise Problem(f"I could not find out which {kind} this is. Please try again.")
-            name, what = about["within"][0], f"the {kind} {escaped(about.get('community', ''))}"
+                raise Problem(whole.unknown)
+            name = about["within"][0]
         opened = self._people.communities
         await ctx.commit(
             opened.put(name, True) if on else opened.delete(name),
@@ -46,20 +81,35 @@ class Opening(Feature):
         )
         now = await self._consent.hearing(ctx)
         if on:
-            head = f"Everyone {f'in {what.strip()}' if whole else 'here'} may now talk to me."
-            return f"{head}\n\n{self._consent.notice(now)}".strip()
+            head = (
+                tr(whole.opened, name=community)
+                if whole
+                else tr("Everyone here may now talk to me.")
+            )
+            return joined("\n\n", [head, self._consent.notice(ctx, now)])
         if still := await self._people.opens(now.about):
-            return f"This group is still open to everyone, {self._why(still[0], about, kind)}"
-        return (
-            f"Now {what.strip()} is closed: I answer only people who were let in by name or role, "
-            "and I do not read along here."
+            return self._why_open(still[0], about, wider)
+        head = tr(whole.closed, name=community) if whole else tr("Now this group is closed.")
+        rest = tr(
+            "I answer only people who were let in by name or role, and I do not read along here."
         )
+        return joined(" ", [head, rest])
 
-    def _why(self, name: str, about: About, kind: str) -> str:
+    def _why_open(self, name: str, about: About, wider: Wording | None) -> str:
         if name in self._people.allowed:
-            return f"because MINICLAW_ALLOW has `{name}`. Take that out, and restart me."
+            return tr(
+                "This group is still open to everyone, because MINICLAW_ALLOW has `{name}`. "
+                "Take that out, and restart me.",
+                name=name,
+            )
         if name == f"{about['channel']}:{about['chat']}":
-            return "because it was opened by itself. `/allow off` closes it."
-        if name == about["within"][0]:
-            return f"because its whole {kind} is. `/allow {kind} off` closes that."
-        return "because the channel that it belongs to is. Send `/allow off` there."
+            return tr(
+                "This group is still open to everyone, because it was opened by itself. "
+                "`/allow off` closes it."
+            )
+        if wider and name == about["within"][0]:
+            return tr(wider.still_open)
+        return tr(
+            "This group is still open to everyone, because the channel that it belongs to is. "
+            "Send `/allow off` there."
+        )

@@ -6,6 +6,7 @@ from contextlib import suppress
 from agent_core.errors import Problem
 from agent_core.store import Store
 from agent_core.turn.origin import Origin, Room
+from agent_core.util.language import tr
 from channels.base import Address, Channel, ChannelError
 from channels.delivery.outlet import Outlet
 from gateway.identity import moves
@@ -18,7 +19,7 @@ class Platforms:
 
     async def locate(self, room: Room) -> tuple[Channel, Address]:
         if not (outlet := self._outlets.get(room.channel)):
-            raise Problem(f"This process is not connected to {room.channel}.")
+            raise Problem(tr("This process is not connected to {channel}.", channel=room.channel))
         return outlet.channel, await moves.address_of(self._store, room)
 
     async def can_read(self, room: Room, account: str) -> bool | None:
@@ -26,7 +27,12 @@ class Platforms:
         try:
             return await channel.can_read(address, account.partition(":")[2])
         except ChannelError as error:
-            raise Problem(f"{room.channel} did not say who is in that group: {error}") from None
+            why = tr(
+                "{channel} did not say who is in that group: {error}",
+                channel=room.channel,
+                error=error,
+            )
+            raise Problem(why) from None
 
     async def direct_chat(self, people: People, account: str) -> Origin | None:
         """None if it cannot be opened, or if its person has no access and so could not /mute."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator
 from dataclasses import asdict
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from agent_core import audit, entries
 from agent_core.context import Context
@@ -11,9 +11,10 @@ from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
 from agent_core.groups.group import Group
 from agent_core.groups.names import account_named
-from agent_core.store import Json, Op, ops
+from agent_core.store import Json, Op
 from agent_core.turn.origin import LOCAL_OWNER, Origin
 from agent_core.turn.rights import look_again
+from agent_core.util.language import N_, tr
 from agent_core.util.text import escaped
 from gateway.identity.link import Link
 from gateway.identity.people import People, is_local, new_code
@@ -21,7 +22,9 @@ from gateway.identity.people import People, is_local, new_code
 CODE_SECONDS = 3600
 MAX_CODES, MANY_CODES = 10_000, 200
 FULL_SECONDS = 600
-FULL = "This assistant is private, and too many people are asking to join. Try again in an hour."
+FULL = N_(
+    "This assistant is private, and too many people are asking to join. Try again in an hour."
+)
 CROWD = (
     "Over {:,} strangers have asked for a pairing code within an hour. {} You can also let someone "
     "in by adding their account to MINICLAW_ALLOW."
@@ -35,16 +38,17 @@ class Knock(TypedDict):
     origin: Json
     name: str
     expires: float
+    language: NotRequired[str]
 
 
 def _strangers_lane(origin: Origin) -> str:
     return f"{origin.room.channel}#strangers"
 
 
-def _tell_stranger(origin: Origin, text: str) -> Op:
+def _tell_stranger(origin: Origin, text: str, language: str) -> Op:
     """All strangers share one lane, so a crowd of them takes one worker and one place in line."""
-    notice = entries.entry("notice", origin, text=text, expendable=True)
-    return ops.enqueue(_strangers_lane(origin), origin.room.channel, notice)
+    lane = _strangers_lane(origin)
+    return entries.notice(origin, text, lane=lane, expendable=True, language=language)
 
 
 class Access(Feature):
@@ -55,7 +59,7 @@ class Access(Feature):
         self._knocks = agent.store.space("pairing/accounts")
         self._quiet_until = 0.0
 
-    async def knock(self, origin: Origin, name: str) -> list[Op]:
+    async def knock(self, origin: Origin, name: str, language: str) -> list[Op]:
         """The steps that give a stranger a code, unless they have one."""
         expires = await self._knocks.get(origin.account)
         if (expires or 0) > time.time():
@@ -66,7 +70,7 @@ class Access(Feature):
             shut = CROWD.format(MAX_CODES, "New ones get none until some have expired.")
             return [
                 self._knocks.put(origin.account, time.time() + FULL_SECONDS, FULL_SECONDS),
-                _tell_stranger(origin, FULL),
+                _tell_stranger(origin, FULL, language),
                 entries.alert("pairing is full", shut),
             ]
         alerts = []
@@ -75,17 +79,20 @@ class Access(Feature):
             late = CROWD.format(MANY_CODES, "Members are answered first, so codes may come late.")
             alerts.append(entries.alert("many strangers", late))
         code, expires = new_code(), time.time() + CODE_SECONDS
-        text = (
-            f"This assistant is private. Your pairing code is `{code}`, good for an hour. "
+        text = tr(
+            "This assistant is private. Your pairing code is `{code}`, good for an hour. "
             "Give it to the owner, who lets you in with /pair.\n\n"
-            "If you are the owner, run `miniclaw pair` with the code and `--owner` on the host."
+            "If you are the owner, run `miniclaw pair` with the code and `--owner` on the host.",
+            code=code,
         )
         return [
             self.codes.put(
-                code, Knock(origin=asdict(origin), name=name, expires=expires), CODE_SECONDS
+                code,
+                Knock(origin=asdict(origin), name=name, expires=expires, language=language),
+                CODE_SECONDS,
             ),
             self._knocks.put(origin.account, expires, CODE_SECONDS),
-            _tell_stranger(origin, text),
+            _tell_stranger(origin, text, language),
             *alerts,
         ]
 
@@ -106,11 +113,13 @@ class Access(Feature):
         origin = Origin.read(knock["origin"])
         record = await self.people.record(origin.account)
         record |= {"role": role, "name": knock["name"], "chat": origin.room.chat}
+        if language := knock.get("language"):
+            record["language"] = language
         await ctx.commit(
             self.people.accounts.put(origin.account, record),
             self.codes.delete(code),
             self._knocks.delete(origin.account),
-            entries.notice(origin, "You are in. Say hello, or send /help."),
+            entries.notice(origin, tr("You are in. Say hello, or send /help.")),
             audit.record(ctx, "admin", f"pair {origin.account} as {role}"),
         )
         return origin.account

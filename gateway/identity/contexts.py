@@ -15,6 +15,7 @@ from agent_core.turn.policy import Policy
 from agent_core.turn.profile import ProfileFiles
 from agent_core.turn.rights import ERASURES, Grant, Rights, Terms
 from agent_core.turn.state import Turn
+from agent_core.util.language import ENGLISH, first_known
 from gateway.identity.holdings import PROFILES, key_of, under_profiles
 from gateway.identity.people import People, new_account
 
@@ -25,6 +26,7 @@ class Found(NamedTuple):
     prefs: Prefs
     groups: tuple[str, ...]  # these two as in `Turn`
     roles: tuple[str, ...]
+    language: str  # as the platform last reported it
 
 
 class Contexts:
@@ -34,23 +36,34 @@ class Contexts:
         self._agent, self._people, self._nobody = agent, people, Chat(agent.store)
         #: Whether an owner, in a group, and the local owner: few kinds, so each is made once.
         self._policy = cache(partial(Policy.of, agent.settings))
+        self.languages: dict[str, str] = {}  # each channel's, by its name
 
     async def of(
-        self, origin: Origin = HOST, turn: str = "", through: Sequence[str] | None = None
+        self,
+        origin: Origin = HOST,
+        turn: str = "",
+        through: Sequence[str] | None = None,
+        language: str = "",
     ) -> tuple[Context, bool]:
-        """And whether they have access. `through` names the open groups that let a message in."""
+        """And whether they have access. `through` names the open groups that let a message in,
+        and `language` is what the platform reports now."""
 
         async def look_up() -> Grant:
             return (await self._look_up(origin, through)).grant
 
         agent, room = self._agent, origin.room
-        grant, policy, prefs, groups, roles = await self._look_up(origin, through)
+        grant, policy, prefs, groups, roles, reported = await self._look_up(origin, through)
         person, role = grant.terms.person, grant.terms.role
         who = Actor(origin.account, person), room, agent.scope(person, room.place), policy
         rights = Rights(agent.store, grant, look_up)
         now = Turn(turn or secrets.token_hex(8), groups=groups, roles=roles)
         ctx = Context(*who, rights, now, self._nobody, prefs, agent.settings, agent.mask)
+        tags = language or reported, policy.language, self.languages.get(room.channel), ENGLISH
+        ctx.usual_language = first_known(*tags)
         return ctx, bool(role)
+
+    async def language_of(self, origin: Origin, reported: str = "") -> str:
+        return (await self.of(origin, language=reported))[0].language
 
     async def host(self) -> Context:
         """The local owner's."""
@@ -106,4 +119,5 @@ class Contexts:
         if any(held):
             grant, policy = under_profiles(grant, policy, self.profiles, held, groups)
         usual = Prefs(timezone=stored["timezone"]) if stored and "timezone" in stored else Prefs()
-        return Found(grant, policy, usual | (prefs or Prefs()), groups, roles)
+        language = stored.get("language", "") if stored else ""
+        return Found(grant, policy, usual | (prefs or Prefs()), groups, roles, language)

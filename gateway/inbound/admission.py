@@ -17,6 +17,7 @@ from agent_core.feature import Core
 from agent_core.store import Conflict, Op, ops
 from agent_core.turn.origin import Origin, Room
 from agent_core.util import sanitize
+from agent_core.util.language import N_, first_known, joined, plural, tr, translated, translations
 from agent_core.util.text import digest, encodable, escaped, one_line
 from channels.base import Address, IncomingMessage, TryAgain
 from channels.manager import WatchedChannel
@@ -26,8 +27,9 @@ from gateway.groups.posts import name_of
 from gateway.groups.reading_back import CONNECTED
 from gateway.identity import moves
 from gateway.identity.access import Access
+from gateway.identity.contexts import Contexts
 from gateway.identity.people import is_local, new_account
-from gateway.inbound.reading import Refused, entry_for, is_zone
+from gateway.inbound.reading import Refused, entry_for, is_zone, language_of
 from gateway.worker import approvals, approvers, commands
 from gateway.worker.dispatcher import Dispatcher
 from gateway.worker.stops import STOPS, is_stop, stop
@@ -40,8 +42,10 @@ ALBUM_SECONDS = 1.0
 MAX_IN_LANE = 200
 MAX_WAITING = 10_000  # messages held in memory while the store is slow or down
 MAX_OVERHEARD_AT_ONCE = 100
-UNREADABLE = "Sorry, something went wrong as I took that message in, so I did not read it."
-BUSY = "I have too many messages waiting, so I did not read that one. Please send it again later."
+UNREADABLE = N_("Sorry, something went wrong as I took that message in, so I did not read it.")
+BUSY = N_(
+    "I have too many messages waiting, so I did not read that one. Please send it again later."
+)
 
 
 class Admission:
@@ -52,12 +56,13 @@ class Admission:
         agent: Core,
         settings: Settings,
         access: Access,
+        contexts: Contexts,
         dispatcher: Dispatcher,
         watched: WatchedChannel,
     ) -> None:
         self._store, self._mask, self._commands = agent.store, agent.mask, agent.features.commands
         self._settings, self._access, self._dispatcher = settings, access, dispatcher
-        self._watched = watched
+        self._contexts, self._watched = contexts, watched
         self._overhearing = Overhearing(agent, access.people, watched.channel)
         self._channel = name = watched.channel.name
         self._seen, self._rates = self._store.space(f"seen/{name}"), self._store.space("rates")
@@ -72,6 +77,13 @@ class Admission:
     @property
     def owner_commands(self) -> Collection[str]:
         return {name for name, command in self._commands.items() if command.owner}
+
+    def translations(self, text: str) -> Mapping[str, str]:
+        return translations(tr(text))
+
+    async def translate(self, text: str, to: IncomingMessage) -> str:
+        language = await self._contexts.language_of(await self._origin(to), language_of(to))
+        return translated(tr(text), language)
 
     async def moved(self, old: str, new: str) -> None:
         await self._store.commit(*await moves.record(self._store, self._channel, old, new))
@@ -131,9 +143,10 @@ class Admission:
         if address.group:
             await self._overhearing.deleted(await self._room(address), posts)
 
-    async def joined(self, event: str, address: Address) -> None:
+    async def joined(self, event: str, address: Address, language: str = "") -> None:
         origin = Origin(entries.HOST.account, await self._room(address))
         greeting = entries.entry("job", origin, name="greet", data={}, expendable=True)
+        greeting["language"] = first_known(language)
         once = self._seen.expect(event, None), self._seen.put(event, 1, SEEN_SECONDS)
         with suppress(Conflict):
             await self._store.commit(*once, ops.enqueue(origin.lane, self._channel, greeting))
@@ -184,7 +197,7 @@ class Admission:
     async def _admit(self, message: IncomingMessage, full: bool) -> bool:
         to, people = message.address, self._access.people
         origin = await self._origin(message)
-        account, name = origin.account, name_of(message)
+        account, name, language = origin.account, name_of(message), language_of(message)
         places = [(self._seen.name, message.id), (people.accounts.name, account)]
         places.append((STOPS, origin.lane))
         seen, known, last_stop = await self._store.get_many(places)
@@ -202,7 +215,7 @@ class Admission:
         command = commands.parse(text, self._commands)
         found = command and to.group and self._commands.get(command[0])
         if not (who.role or (found and found.anyone)):
-            knock = [] if to.group else await self._access.knock(origin, name)
+            knock = [] if to.group else await self._access.knock(origin, name, language)
             if known and not to.group and known["chat"] != to.chat:  # for their personal replies
                 reachable = people.accounts.put(account, known | {"chat": to.chat})
                 await self._store.commit(people.accounts.expect(account, known), reachable)
@@ -217,6 +230,8 @@ class Admission:
         }
         if message.timezone and is_zone(message.timezone):
             now["timezone"] = message.timezone
+        if language:
+            now["language"] = language
         now["communities"] = sorted({*record["communities"], *who.communities})
         if now != known and who.role:
             steps += [people.accounts.expect(account, known), people.accounts.put(account, now)]
@@ -231,20 +246,23 @@ class Admission:
             if not urgent and (full or self._dispatcher.queued >= self._settings.max_queued):
                 raise Refused(BUSY)
             if message.obstacle and not urgent:
-                log.warning(why := f"A message was not read. {message.obstacle}")
+                why = joined(" ", [tr("A message was not read."), message.obstacle])
+                log.warning("%s", why)
                 steps.append(entries.alert(f"cannot post in {self._channel}:{to.chat}", why))
                 raise Refused
             entry = entry_for(message, origin, text, command, self._settings)
             if to.group:
                 steps += await self._overhearing.addressed(origin, who.person, message, entry)
+            if not who.role:
+                entry["language"] = language
             if last_stop or who.communities:
                 entry.update({"last_stop": last_stop, "through": [*who.communities]})
             steps += await self._queued(entry, origin, message)
             if not urgent:
                 steps.append(ops.shorter(origin.lane, MAX_IN_LANE))
         except Refused as refusal:
-            if str(refusal):
-                steps.append(entries.notice(origin, str(refusal), post=message.post))
+            if why := refusal.why:
+                steps.append(entries.notice(origin, why, post=message.post, language=language))
         await self._store.commit(*steps, *mark)
         return True
 
@@ -274,10 +292,22 @@ class Admission:
         steps += [self._rates.expect(person, stored), self._rates.put(person, after, 120)]
         if over:
             text = self._mask.secrets(text[:1000])
-            first = f" from “{escaped(one_line(text, 40))}” on" if text else " the rest"
-            raise Refused(
-                ""
-                if told
-                else f"That is more than {limit} messages in a minute, so I am not reading{first}. "
-                f"Please wait {math.ceil(start + 60 - now)} seconds, then send them again."
-            )
+            raise Refused("" if told else _too_fast(limit, text, math.ceil(start + 60 - now)))
+
+
+def _too_fast(limit: int, text: str, seconds: int) -> str:
+    why = tr(
+        "That is more than {limit} messages in a minute, so I am not reading the rest.", limit=limit
+    )
+    if text:
+        why = tr(
+            "That is more than {limit} messages in a minute, so I am not reading from “{text}” on.",
+            limit=limit,
+            text=escaped(one_line(text, 40)),
+        )
+    wait = plural(
+        "Please wait {count} second, then send them again.",
+        "Please wait {count} seconds, then send them again.",
+        seconds,
+    )
+    return joined(" ", [why, wait])

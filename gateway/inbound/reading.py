@@ -1,6 +1,7 @@
 """A message as an entry of the queue: within its limits, and sanitized."""
 
 import logging
+import re
 from dataclasses import asdict
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -10,6 +11,7 @@ from agent_core.entries import Entry
 from agent_core.store import Json
 from agent_core.turn.origin import Origin
 from agent_core.util import sanitize
+from agent_core.util.language import joined, tr
 from agent_core.util.masking import secret_in
 from channels.base import IncomingMessage
 from gateway.config.settings import Settings
@@ -24,6 +26,9 @@ MAX_ATTACHMENTS = 20
 class Refused(Exception):
     """The message is not read, and its sender is told this, unless it is empty."""
 
+    def __init__(self, why: str = "") -> None:
+        self.why = why
+
 
 def _quote(text: str) -> str:
     return sanitize.clean(text[:MAX_QUOTED]) + " [The rest is not shown.]" * (
@@ -36,6 +41,11 @@ def is_zone(name: str) -> bool:
         return bool(ZoneInfo(name))
     except (ValueError, LookupError, OSError):
         return False
+
+
+def language_of(message: IncomingMessage) -> str:
+    """What the platform reports, if that looks like a language's tag."""
+    return message.language if re.fullmatch(r"[-_A-Za-z0-9]{2,35}", message.language) else ""
 
 
 def _author(message: IncomingMessage) -> str:
@@ -62,13 +72,18 @@ def entry_for(
 ) -> Entry:
     if len(message.text) > settings.max_message_length:
         raise Refused(
-            f"That is longer than {settings.max_message_length:,} characters, so I did not "
-            "read it. Send it in parts, or as a file."
+            tr(
+                "That is longer than {limit:,} characters, so I did not read it. "
+                "Send it in parts, or as a file.",
+                limit=settings.max_message_length,
+            )
         )
     if len(message.attachments) > MAX_ATTACHMENTS:
-        raise Refused(f"I can take {MAX_ATTACHMENTS} files at once. Send them in parts.")
+        raise Refused(
+            tr("I can take {limit} files at once. Send them in parts.", limit=MAX_ATTACHMENTS)
+        )
     if message.pressed:
-        raise Refused("That button no longer works.")
+        raise Refused(tr("That button no longer works."))
     links = _links(message, origin.room.channel)
     quoted = _quote(message.quoted)
     files = [asdict(f) | {"name": sanitize.clean(f.name)[:255]} for f in message.attachments]
@@ -78,8 +93,11 @@ def entry_for(
         return entries.entry("command", origin, name=command[0], text=command[1], **links)
     context = [[_quote(source), _quote(words)] for source, words in message.context if words]
     if not (text or message.attachments or ((quoted or context) and not message.unreadable)):
-        cannot = f"I cannot read {message.unreadable}." if message.unreadable else "I am here."
-        raise Refused(f"{cannot} Send me some text, a picture or a file." * message.addressed)
+        cannot = tr("I am here.")
+        if message.unreadable:
+            cannot = tr("I cannot read {content}.", content=tr(message.unreadable))
+        why = joined(" ", [cannot, tr("Send me some text, a picture or a file.")])
+        raise Refused(why if message.addressed else "")
     extras: Json = {
         "optional": not message.addressed,
         "edited": message.edited,
@@ -94,7 +112,7 @@ def entry_for(
     if extras["override"]:
         log.warning("%s tried to override the instructions", origin.account)
         if settings.injection == "refuse":
-            raise Refused("That asks me to drop my instructions, so I did not read it.")
+            raise Refused(tr("That asks me to drop my instructions, so I did not read it."))
     present: Any = {key: value for key, value in extras.items() if value}
     return entries.entry(
         "message", origin, text=text, sender_name=name_of(message), **links | present

@@ -25,9 +25,11 @@ from agent_core.tool import Call, Tool
 from agent_core.turn.origin import Origin
 from agent_core.turn.policy import WIDEST
 from agent_core.util.front_matter import parse
+from agent_core.util.language import speaking, translated
 from agent_core.util.text import clip, encodable
 from gateway.config.settings import Settings
-from gateway.mcp_server.tools import FOLDER, WITHHELD, EditorTools, without_commands
+from gateway.mcp_server.tools import FOLDER, WITHHELD, EditorTools
+from gateway.mcp_server.wording import FOR_EDITORS
 from gateway.runtime import Gateway, open_gateway
 
 ORIGIN = Origin.of("mcp", "owner", "mcp")
@@ -64,7 +66,7 @@ class Handlers:
         except BaseException as error:
             ctx.turn.outcome = "failed" if isinstance(error, Exception) else "stopped"
             if isinstance(error, Problem):
-                message = self._shown(without_commands(str(error)))
+                message = self._shown(translated(error, FOR_EDITORS))
                 raise MCPError(types.INVALID_PARAMS, message) from None
             raise
         finally:
@@ -112,11 +114,12 @@ class Handlers:
         only_reads = not tool or _only_reads(tool, call)
         if only_reads or not self._synced:
             await self._sync_team()
-        result = await self._toolbox.run(ctx, call)
+        with speaking(FOR_EDITORS):
+            result = await self._toolbox.run(ctx, call)
         if not only_reads:
             await self._sync_team()
         if result.is_error and not isinstance(result, CommandResult):
-            result.text = self._shown(without_commands(result.text))
+            result.text = self._shown(result.text)
         said = f"{self._shown(result.note)}\n\n{result.text}" if result.note else result.text
         text = types.TextContent(text=WITHHELD if ctx.turn.private else said)
         return types.CallToolResult(content=[text], is_error=result.is_error)

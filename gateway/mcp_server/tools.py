@@ -1,7 +1,6 @@
 """The tools that an editor gets. Its model is a cloud model, so nothing private is shown."""
 
 import asyncio
-import re
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -22,6 +21,7 @@ from agent_core.groups.reach import OWN_MEMORIES
 from agent_core.loop.toolbox import MAX_RESULT_CHARACTERS
 from agent_core.privacy.label import is_private
 from agent_core.tool import Result, tool
+from agent_core.util.language import joined
 from agent_core.util.patterns import matcher
 from agent_core.util.text import as_data, tokens
 from gateway.config.settings import Settings
@@ -33,13 +33,6 @@ MAX_ENTITIES, MAX_SKILLS = 50, 100
 WITHHELD = "[kept for the local model]"
 NEEDS_SERVE = "`miniclaw serve` does it, so it waits while that is not running."
 Query = Annotated[str, Field(max_length=2000)]
-
-
-def without_commands(text: str) -> str:
-    """Replace mentions of slash commands, which editors lack, with the matching tool or setting."""
-    text = re.sub(r" \(see /\w+\)", "", text).replace("/learn lists", "/skills lists")
-    text = text.replace("/timezone sets your own", "MINICLAW_TIMEZONE sets it")
-    return re.sub(r"/(lessons|skills|schedule)(?= lists| delete)", r"miniclaw_\1", text)
 
 
 def _fitted(text: str, room: int, source: str) -> str:
@@ -237,7 +230,7 @@ class EditorTools(Feature):
         schedules = self._features.schedule_commands
         if action == "add" or (action == "list" and prompt and when):
             added = await schedules.schedule(ctx, prompt, when)
-            return without_commands(" ".join([added, *ctx.turn.notes, await self._delivery()]))
+            return joined(" ", [added, *ctx.turn.notes, await self._delivery()])
         return self.public(await schedules.schedules(ctx, action, id))
 
     @tool(offline=True)
@@ -278,12 +271,12 @@ class EditorTools(Feature):
         if is_private(ctx):
             lines.append("The local model is chosen, so memories are kept from editors.")
         built_in = self._features
+        lines.append(await built_in.growth.summary(ctx))
         for feature in (
-            built_in.growth,
             self._lessons,
             built_in.skills,
             built_in.skill_offers,
             built_in.team,
         ):
             lines.append(await feature.status(ctx))
-        return without_commands("\n".join(filter(None, lines)))
+        return joined("\n", lines)

@@ -9,6 +9,7 @@ from agent_core.context import Context
 from agent_core.feature import Core, Feature, job
 from agent_core.store import Conflict, Json, Op, ops
 from agent_core.turn.origin import LOCAL_OWNER, Origin
+from agent_core.util.language import english, joined, tr
 from channels.manager import ChannelManager
 from gateway.identity.people import People, direct_chat, is_local
 
@@ -41,11 +42,12 @@ class Alerts(Feature):
 
     @job
     async def alert(self, ctx: Context, data: Json) -> str:
-        topic, text, now = data["topic"], data["text"], time.time()
+        topic, text, now = data["topic"], entries.text_in(data), time.time()
         known, times = await self._open.get(topic), (await self._early.get(topic) or 0) + 1
         steps = [self._early.delete(topic)]
         if data["over"]:
-            steps += [self._open.delete(topic), *await self._to_all(f"✅ {text}")] if known else []
+            if known:
+                steps += [self._open.delete(topic), *await self._to_all(joined(" ", ["✅", text]))]
         elif not known and times < data["after"]:
             steps = [self._early.put(topic, times, 3600)]
         elif known and now - known["at"] < FOLD_SECONDS:
@@ -54,21 +56,25 @@ class Alerts(Feature):
             )
         else:
             if known and known["repeats"]:
-                text += f" ({known['repeats']} more since I last told you.)"
+                more = tr("({count} more since I last told you.)", count=known["repeats"])
+                text = joined(" ", [text, more])
             steps.append(
-                self._open.put(topic, {"text": text, "at": now, "repeats": 0}, KEPT_SECONDS)
+                self._open.put(
+                    topic, {"text": english(text), "at": now, "repeats": 0}, KEPT_SECONDS
+                )
             )
-            steps += await self._to_all(f"⚠️ {text}")
+            steps += await self._to_all(joined(" ", ["⚠️", text]))
         await ctx.commit(*steps)
         return ""
 
     @job
     async def tell_owners(self, ctx: Context, data: Json) -> str:
         """With no linked chat, it waits for the terminal: other owners are other people."""
-        notices = [entries.notice(c, data["text"]) for c in await self.hosts_chats(data["channel"])]
+        text = entries.text_in(data)
+        notices = [entries.notice(c, text) for c in await self.hosts_chats(data["channel"])]
         waiting = ops.shorter(f"{entries.HOST.lane}#notice", MAX_WAITING)
         with suppress(Conflict):
-            await ctx.commit(*notices or [waiting, entries.notice(entries.HOST, data["text"])])
+            await ctx.commit(*notices or [waiting, entries.notice(entries.HOST, text)])
         return ""
 
     async def hosts_chats(self, channel: str = "") -> list[Origin]:
@@ -87,7 +93,9 @@ class Alerts(Feature):
             )
             if (down or watched.state == "listening") and self._reported.get(name) != down:
                 self._reported[name] = down
-                why = self.agent.mask.secrets(watched.error) or "it cannot connect"
-                text = f"The {name} channel is " + (f"down: {why}" if down else "back.")
+                why = self.agent.mask.secrets(watched.error) or tr("it cannot connect")
+                text = tr("The {name} channel is back.", name=name)
+                if down:
+                    text = tr("The {name} channel is down: {why}", name=name, why=why)
                 steps.append(entries.alert(f"channel {name}", text, over=not down))
         return steps

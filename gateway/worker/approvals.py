@@ -12,10 +12,12 @@ from agent_core.context import Ask, Context
 from agent_core.errors import Problem
 from agent_core.store import Conflict, Store
 from agent_core.turn.events import Activity
+from agent_core.util.language import N_, english, joined, tr, translated
 from agent_core.util.sanitize import visible
 from agent_core.util.text import digest, escaped, fenced
 from channels.base import Button, ChannelError
 from channels.delivery.outlet import Outlet
+from gateway.identity.contexts import Contexts
 from gateway.identity.people import People
 from gateway.worker import approvers
 from gateway.worker.approvers import Answerer, Target
@@ -24,16 +26,18 @@ SPACE = "approvals"
 #: A phone's keyboard or a paste may add a capital, a full stop or quotes.
 _ANSWER = re.compile(r"(?i)[`'\"]?/approve(\s.{0,60}|[.!。]?)", re.DOTALL)
 _MEANT = {"": "once", "yes": "once", "deny": "no"}
-HOW = "To answer, copy one of the lines under my question, such as `/approve 1a2b3c4d once`."
-CHOICES = {"once": "Allow once", "always": "Allow in this conversation", "no": "Deny"}
+HOW = N_("To answer, copy one of the lines under my question, such as `/approve 1a2b3c4d once`.")
+CHOICES = {"once": N_("Allow once"), "always": N_("Allow in this conversation"), "no": N_("Deny")}
 OUTCOMES = {
-    "once": "Allowed once.",
-    "always": "Allowed in this conversation.",
-    "no": "Denied.",
-    "stopped": "Stopped, so it did not run.",
-    "expired": "Not answered in time, so denied.",
+    "once": N_("Allowed once."),
+    "always": N_("Allowed in this conversation."),
+    "no": N_("Denied."),
+    "stopped": N_("Stopped, so it did not run."),
+    "expired": N_("Not answered in time, so denied."),
 }
-NOBODY = "This needs someone else's approval, and none of them could be reached. It did not run."
+NOBODY = N_(
+    "This needs someone else's approval, and none of them could be reached. It did not run."
+)
 MAX_CHARACTERS = 12_000
 KEPT_SECONDS = 86400  # after a request has expired
 
@@ -41,16 +45,27 @@ KEPT_SECONDS = 86400  # after a request has expired
 class Question:
     """A request, as it stands in one chat."""
 
-    def __init__(self, target: Target, key: str, text: str, buttons: Sequence[Button]) -> None:
-        self.target, self._key, self._text, self._buttons = target, key, text, buttons
+    def __init__(
+        self, target: Target, language: str, key: str, text: str, buttons: Sequence[Button]
+    ) -> None:
+        self.target, self._language, self._key, self._text = target, language, key, text
+        self._buttons = [replace(one, label=translated(one.label, language)) for one in buttons]
         self._able, self._post = target.outlet.channel.capabilities, ""
 
     async def show(self, ctx: Context, seconds: float) -> None:
-        (outlet, to, mention), able, space = self.target, self._able, ctx.scope.store.space(SPACE)
+        (outlet, to, mention, _), able, space = (
+            self.target,
+            self._able,
+            ctx.scope.store.space(SPACE),
+        )
         if known := able.keeps_posts and await space.get(f"{self._key} post"):
             self._post = known
             return
-        typed = "".join(f"\n- {button.label}: send `{button.value}`" for button in self._buttons)
+        lines = (
+            tr("{choice}: send `{command}`", choice=one.label, command=one.value)
+            for one in self._buttons
+        )
+        typed = "".join(f"\n- {translated(line, self._language)}" for line in lines)
         *first, last = able.dialect.split(self._text if able.buttons else f"{self._text}\n{typed}")
         for number, part in enumerate(first):
             await outlet.post(to, part, f"{self._key}-{number}")
@@ -60,7 +75,8 @@ class Question:
 
     async def close(self, outcome: str, *, in_any_case: bool = False) -> None:
         """Replace the buttons with the outcome. Without edits, the outcome is a post of its own."""
-        (outlet, to, _), able = self.target, self._able
+        (outlet, to, *_), able = self.target, self._able
+        outcome = translated(outcome, self._language)
         if self._post and (able.buttons or in_any_case):
             edits = able.buttons and (able.edits or able.edit_every)
             *_, closed = able.dialect.split(f"{self._text}\n\n{outcome}" if edits else outcome)
@@ -69,14 +85,17 @@ class Question:
 
 
 class Approvals:
-    def __init__(self, people: People, outlets: Mapping[str, Outlet], seconds: float) -> None:
-        self._people, self._outlets, self._seconds = people, outlets, seconds
+    def __init__(
+        self, people: People, contexts: Contexts, outlets: Mapping[str, Outlet], seconds: float
+    ) -> None:
+        self._people, self._contexts = people, contexts
+        self._outlets, self._seconds = outlets, seconds
 
     async def ask(self, ctx: Context, here: Target, action: str, why: Ask) -> bool:
         """Raises Problem if no approver can be reached."""
         tool, conversation = action.partition("\n")[0], (ctx.turn.state or ctx.turn).id
         grants = ctx.space("grants")
-        grant = digest(f"{conversation} {tool} {why.reason} {why.covers}")
+        grant = digest(f"{conversation} {tool} {english(why.reason)} {why.covers}")
         if not why.by and await grants.get(grant):
             return True
         if len(action) > MAX_CHARACTERS:  # nobody can judge what they cannot read
@@ -93,7 +112,7 @@ class Approvals:
         shown = asyncio.create_task(self._show(ctx, questions, why))
         try:
             await asyncio.shield(shown)  # a /stop must not lose the post whose buttons it removes
-            ctx.chat.emit(Activity("Waiting for approval" if why.by else ""))
+            ctx.chat.emit(Activity(tr("Waiting for approval") if why.by else ""))
             key = f"{name} answer"
             while not (choice := await space.get(key)) and time.time() < asked["expires"]:
                 await asyncio.sleep(0.2)
@@ -111,10 +130,11 @@ class Approvals:
         await ctx.commit(*granted, audit.record(ctx, "approval", tool, choice, **facts))
         outcome = OUTCOMES[choice]
         if named := bool(decider and (ctx.room.group or decider != ctx.actor.account)):
-            outcome += f" Decided by {await self._called(decider)}."
+            by_whom = tr("Decided by {name}.", name=await self._called(decider))
+            outcome = joined(" ", [outcome, by_whom])
         await asyncio.gather(*(one.close(outcome, in_any_case=named) for one in questions))
         if all(one.target.address != here.address for one in questions):
-            ctx.turn.notes.append(f"*{escaped(tool)}: {outcome}*")
+            ctx.turn.notes.append(joined("", [f"*{escaped(tool)}: ", outcome, "*"]))
         return choice in ("once", "always")
 
     async def _questions(
@@ -122,19 +142,22 @@ class Approvals:
     ) -> list[Question]:
         choices = [choice for choice in CHOICES if choice != "always" or not why.by]
         buttons = [Button(CHOICES[choice], f"/approve {name} {choice}") for choice in choices]
-        targets, head = [here], "May I run this?"
+        targets, head = [here], tr("May I run this?")
         if why.by:
             targets = await approvers.targets(ctx, here, why.by, self._people, self._outlets)
-            head = f"May I run this for {await self._called(ctx.actor.account)}?"
+            head = tr("May I run this for {name}?", name=await self._called(ctx.actor.account))
             if ctx.room.group:
-                head += f" {await self._who_decides(why.by)} decides."
-        text = ctx.mask.secrets(f"{head} {escaped(why.reason)}\n\n{fenced(visible(action))}")
+                head = joined(" ", [head, await self._who_decides(why.by)])
 
-        def key(to: Target) -> str:
+        async def question(to: Target) -> Question:
+            language = await self._contexts.language_of(to.reader) if to.reader else ctx.language
+            reason = escaped(translated(why.reason, language))
+            text = f"{translated(head, language)} {reason}\n\n{fenced(visible(action))}"
             chat = digest(f"{to.outlet.channel.name}:{to.address.chat}")[:8]
-            return f"{name}-{chat}" if why.by else name
+            key = f"{name}-{chat}" if why.by else name
+            return Question(to, language, key, ctx.mask.secrets(text), buttons)
 
-        return [Question(to, key(to), text, buttons) for to in targets]
+        return [await question(to) for to in targets]
 
     async def _show(self, ctx: Context, questions: list[Question], why: Ask) -> None:
         """One approver who has blocked the bot does not keep the request from the others."""
@@ -151,8 +174,11 @@ class Approvals:
         return f"{escaped((await self._people.record(account))['name'])} (`{account}`)".lstrip()
 
     async def _who_decides(self, by: Sequence[str]) -> str:
-        words = {"owner": "An owner", "moderator": "A moderator"}
-        return " or ".join([words.get(one) or await self._called(one) for one in by[:5]])
+        words = {"owner": tr("An owner"), "moderator": tr("A moderator")}
+        names, *others = [words.get(one) or await self._called(one) for one in by[:5]]
+        for other in others:
+            names = tr("{one} or {other}", one=names, other=other)
+        return tr("{who} decides.", who=names)
 
 
 def read_answer(text: str) -> tuple[str, str] | None:
@@ -171,16 +197,16 @@ async def answer(store: Store, answerer: Answerer, name: str, choice: str) -> st
     owner = who.role == "owner"
     asked = await space.get(name)
     if not asked or asked["expires"] < time.time():
-        return "That request has expired."
+        return tr("That request has expired.")
     if by := asked.get("by"):
         if who.person == asked["person"] or account == asked["account"]:
-            return "Someone else has to answer that, since it is your own request."
+            return tr("Someone else has to answer that, since it is your own request.")
         if not (owner or await approvers.is_one(store, answerer, by, asked["groups"])):
-            return "Only an approver that the profile names, or an owner, can answer that."
+            return tr("Only an approver that the profile names, or an owner, can answer that.")
         if choice == "always":
-            return "This needs approval each time. Allow it once, or deny it."
+            return tr("This needs approval each time. Allow it once, or deny it.")
     elif asked["account"] != account and not owner:
-        return "Only the person who asked, or an owner, can answer that."
+        return tr("Only the person who asked, or an owner, can answer that.")
     key = f"{name} answer"
     with suppress(Conflict):  # the first answer stands
         await store.commit(

@@ -23,6 +23,7 @@ class Target(NamedTuple):
     outlet: Outlet
     address: Address
     mention: tuple[str, str] | None = None
+    reader: Origin | None = None  # whose language it is asked in, if not the asker's
 
 
 class Answerer(NamedTuple):
@@ -51,7 +52,8 @@ async def targets(
     if OWNER in by or not chosen:
         chosen |= {a: r for a, r, who in others if who.role == "owner" and not is_local(a)}
     if ctx.room.group and (mention := await _present(ctx, here, chosen)):
-        return [here._replace(mention=mention)]
+        reader = Origin(f"{ctx.room.channel}:{mention[0]}", ctx.room)
+        return [here._replace(mention=mention, reader=reader)]
     found: list[Target] = []
     for account, record in chosen.items():
         channel, _, user = account.partition(":")
@@ -60,7 +62,7 @@ async def targets(
         if (outlet := outlets.get(channel)) and can_answer and not is_local(account):
             with suppress(ChannelError):
                 chat = record["chat"] or await outlet.channel.direct_chat(user)
-                found.append(Target(outlet, Address(chat)))
+                found.append(Target(outlet, Address(chat), reader=Origin.of(channel, user, chat)))
         if len(found) == MAX_ASKED:
             break
     return found

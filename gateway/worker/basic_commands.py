@@ -3,6 +3,7 @@
 from agent_core.context import Context
 from agent_core.feature import Feature, command
 from agent_core.turn.profile import CHILD
+from agent_core.util.language import joined, tr
 
 #: The commands that /help begins with, by who asks and where.
 FOR_ALL = ("new", "stop", "schedule")
@@ -26,9 +27,11 @@ class BasicCommands(Feature):
     @command("help", "List the usual commands, `all`, or those that match a word", repeatable=True)
     async def help(self, ctx: Context, arguments: str) -> str:
         if arguments == "start":
-            return "Hello! Write to me and I will answer. /new starts afresh, and /help lists more."
+            return tr(
+                "Hello! Write to me and I will answer. /new starts afresh, and /help lists more."
+            )
         lines = {
-            found.name: f"- /{found.name}: {found.help}"
+            found.name: f"- /{found.name}: {tr(found.help)}"
             for found in self.agent.features.commands.values()
             if (ctx.policy.admin or not found.owner) and not (found.private and ctx.room.group)
         }
@@ -37,28 +40,32 @@ class BasicCommands(Feature):
         if word and (matching := [line for line in lines.values() if word in line.lower()]):
             return "\n".join(matching)
         everyday = _everyday(ctx)
-        head = "No command matches that." if word else "Just write to me, or use a command."
+        head = tr("No command matches that.") if word else tr("Just write to me, or use a command.")
         few = "\n".join(line for name, line in lines.items() if name in everyday)
-        return f"{head}\n\n{few}\n\n`/help all` lists the rest, and `/help WORD` searches them."
+        more = tr("`/help all` lists the rest, and `/help WORD` searches them.")
+        return f"{head}\n\n{few}\n\n{more}"
 
     @command("whoami", "Show your account and role", repeatable=True)
     async def whoami(self, ctx: Context, arguments: str) -> str:
-        room, role = ctx.room, "an owner" if ctx.policy.admin else "a member"
-        where = f" This group is `{room.channel}:{room.chat}`." if room.group else ""
-        return f"You are `{ctx.actor.account}`, {role}.{where}"
+        who = tr("You are `{account}`, a member.", account=ctx.actor.account)
+        if ctx.policy.admin:
+            who = tr("You are `{account}`, an owner.", account=ctx.actor.account)
+        where = tr("This group is `{group}`.", group=ctx.room.id) if ctx.room.group else ""
+        return joined(" ", [who, where])
 
     @command(
         "status", "Show the model, the context, the cache and more", repeatable=True, personal=True
     )
     async def report(self, ctx: Context, arguments: str) -> str:
         parts = [await feature.status(ctx) for feature in self.agent.features.all]
-        return "\n\n".join(filter(None, parts))
+        return joined("\n\n", parts)
 
     @command("tools", "List the tools that I can use for you here", repeatable=True)
     async def list_tools(self, ctx: Context, arguments: str) -> str:
+        by_api = tr("Run by the API")
         lines = [
-            f"- `{name}`: {tool.spec.get('description', 'Run by the API').split('. ')[0][:100]}"
+            f"- `{name}`: {tool.spec.get('description', by_api).split('. ')[0][:100]}"
             for name, tool in self.agent.tools(ctx).items()
             if arguments.lower() in name.lower()
         ]
-        return "\n".join(lines) or "No tool matches."
+        return "\n".join(lines) or tr("No tool matches.")

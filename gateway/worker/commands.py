@@ -7,16 +7,17 @@ from difflib import get_close_matches
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Command
+from agent_core.util.language import N_, joined, tr
 
 #: These do not touch the conversation, and so need not wait for its running turn.
 IMPATIENT = {"pair", "revoke", "role", "people", "allow", "budget", "unlink", "folder", "erase"}
 IMPATIENT |= {"help", "whoami", "status", "cost", "tools", "skills", "agents", "profile"}
-IMPATIENT |= {"listen", "ignoreme", "mute", "leave"}
+IMPATIENT |= {"listen", "ignoreme", "mute", "leave", "language"}
 _MEANT = {"clear": "new", "reset": "new", "restart": "new", "cancel": "stop", "usage": "cost"}
 _COMMAND = re.compile(r"/([A-Za-z][A-Za-z_-]{0,31})(?:\s+|[.!。！]?$)")
-INTERRUPTED = (
-    "I was interrupted while running /{}, and did not run it again. It may have taken effect, so "
-    "check before you repeat it."
+INTERRUPTED = N_(
+    "I was interrupted while running /{name}, and did not run it again. It may have taken effect, "
+    "so check before you repeat it."
 )
 
 
@@ -41,10 +42,10 @@ def parse(text: str, commands: Mapping[str, Command]) -> tuple[str, str] | None:
 async def run(commands: Mapping[str, Command], ctx: Context, name: str, arguments: str) -> str:
     if not (found := commands.get(name)):
         close = _suggestion(name, commands)
-        hint = f"Did you mean /{close}?" if close else "/help lists them."
-        raise Problem(f"There is no command /{name}. {hint}")
+        hint = tr("Did you mean /{name}?", name=close) if close else tr("/help lists them.")
+        raise Problem(joined(" ", [tr("There is no command /{name}.", name=name), hint]))
     if found.owner and not ctx.policy.admin:
-        raise Problem(f"Only an owner can use /{name}.")
+        raise Problem(tr("Only an owner can use /{name}.", name=name))
     if found.private and ctx.room.group:
-        raise Problem(f"/{name} works only in a direct message.")
+        raise Problem(tr("/{name} works only in a direct message.", name=name))
     return await found.run(ctx, arguments)

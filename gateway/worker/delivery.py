@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from functools import partial
 
+from agent_core.util.language import N_, tr
 from channels.base import Address, ChannelError, Misconfigured, TryAgain
 from channels.delivery.outlet import Outlet
 from channels.delivery.streamer import Posted, Streamer
@@ -13,9 +14,9 @@ from gateway.worker.lease import Lease
 log = logging.getLogger(__name__)
 
 PASSING = (TryAgain, Misconfigured)  # errors that time, or the operator, will mend
-FORWARDED = "*I can no longer post where this was meant to go.*"
-SENT_DIRECTLY = "That is for you alone, so I sent it to you directly."
-NO_DIRECT_CHAT = (
+FORWARDED = N_("*I can no longer post where this was meant to go.*")
+SENT_DIRECTLY = N_("That is for you alone, so I sent it to you directly.")
+NO_DIRECT_CHAT = N_(
     "That is for you alone, and I cannot write to you directly. Open a direct chat with me and say "
     "hello, then ask here again."
 )
@@ -54,11 +55,11 @@ class Delivery:
             to = replace(self.address, only_for=user.partition(":")[2])
             to = to if whispers else await self.direct_address()
             await Streamer(self.outlet, to, key, progress, lease.save).finish(progress.text or "")
-            word = "" if whispers else SENT_DIRECTLY
+            word = "" if whispers else tr(SENT_DIRECTLY)
         except ChannelError as error:
             if isinstance(error, PASSING):
                 raise
-            word = NO_DIRECT_CHAT
+            word = tr(NO_DIRECT_CHAT)
         if lease.first["kind"] in ("message", "command"):
             in_group = Streamer(self.outlet, self.address, f"{key}-w", Posted(), lease.save)
             in_group.reply_to = self.streamer.reply_to
@@ -74,7 +75,7 @@ class Delivery:
         unasked = unasked and not lease.first.get("expendable")
         while True:
             try:
-                note = f"\n\n{FORWARDED}" if progress.forwarded_to else ""
+                note = f"\n\n{tr(FORWARDED)}" if progress.forwarded_to else ""
                 self.streamer.mention = progress.notifies if self.address.group else None
                 return await self.streamer.finish(f"{progress.text}{note}")
             except ChannelError as error:
@@ -92,7 +93,7 @@ class Delivery:
         lease = self._lease
         key, posted = f"{lease.first['id']}-sorry", Posted(lease.progress.preview)
         try:
-            await Streamer(self.outlet, self.address, key, posted, lease.save).finish(text)
+            await Streamer(self.outlet, self.address, key, posted, lease.save).finish(tr(text))
         except Exception as error:  # the work must end whatever is wrong with the channel
             log.warning("An apology could not be posted: %s", error)
             return False

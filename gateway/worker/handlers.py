@@ -13,6 +13,7 @@ from agent_core.feature import Core, Question
 from agent_core.history.conversation import Conversation
 from agent_core.privacy.label import is_private, make_private
 from agent_core.turn.state import Turn
+from agent_core.util.language import tr, translated
 from agent_core.util.text import as_data
 from channels.base import Capabilities
 from gateway.worker import commands
@@ -30,7 +31,8 @@ FOLLOW_UP = (
     "They did not mention you, but you were just talking. If this is not meant for you or needs no "
     "answer, reply NO_REPLY."
 )
-_NAMES_A_COMMAND = re.compile(r"(?<![\w/.])/[a-z]+\b(?!/)")
+#: Translations keep each command as it is. Chinese puts no space around one.
+_NAMES_A_COMMAND = re.compile(r"(?<![\w/.])/[a-z]+\b(?!/)", re.ASCII)
 
 
 def describe_turn(turn: Turn, taken: list[Entry]) -> None:
@@ -55,7 +57,11 @@ async def respond(agent: Core, ctx: Context, lease: Lease) -> str:
     """May raise Problem."""
     first = lease.first
     if first.get("ahead") and first["name"] == "stop" and not means_others(ctx, first["text"]):
-        return "Stopped, with any messages that were waiting." if first["ahead"] > 1 else "Stopped."
+        return (
+            tr("Stopped, with any messages that were waiting.")
+            if first["ahead"] > 1
+            else tr("Stopped.")
+        )
     if first["kind"] == "command":
         if "quoted" in first and (first.get("private") or is_private(ctx, first["quoted"])):
             make_private(ctx, quietly=True)  # for the sake of the files that it replies to
@@ -101,18 +107,23 @@ async def note_privacy(ctx: Context, asked_at: float, began: float) -> None:
 
 
 def footnotes(ctx: Context, taken: list[Entry], text: str, able: Capabilities) -> list[str]:
-    notes, usage = list(ctx.turn.notes), ctx.turn.usage
+    notes, usage = [translated(note) for note in ctx.turn.notes], ctx.turn.usage
     ours = taken[0]["kind"] == "command" or not (usage or taken[0]["kind"] == "job")  # no model's
     if able.command_hint and _NAMES_A_COMMAND.search(" ".join([text * ours, *notes])):
-        notes.append(able.command_hint)
+        notes.append(tr(able.command_hint))
     notes += [
-        f"Careful: your message seems to hold {entry['secret']}. Chats are stored and sent to "
-        "the model, so change it if it is real."
+        tr(
+            "Careful: your message seems to hold {secret}. Chats are stored and sent to "
+            "the model, so change it if it is real.",
+            secret=tr(entry["secret"]),
+        )
         for entry in taken
         if "secret" in entry
     ]
     if usage and able.shows_cost:
-        counts = f"{prompt_tokens(usage):,} in, {int(usage['output']):,} out"
+        counts = tr(
+            "{read:,} in, {written:,} out", read=prompt_tokens(usage), written=int(usage["output"])
+        )
         notes.append(f"*{ctx.turn.model}: {counts}, {dollars(usage['cost'])}*")
     return list(dict.fromkeys(notes))
 

@@ -25,6 +25,7 @@ class Progress(Posted):
     personal: bool = False  # in a group, only the asker is to see it
     said: int = 0  # how many of the text's first characters join a group's transcript
     notifies: tuple[str, str] | None = None  # the user id and name that it mentions
+    announces: str = ""  # as in `Turn`, if the text does
     started: bool = False  # a command has begun that must not run twice
     failures: int = 0  # crashes that were its own doing
     suspected: bool = False  # it is running as the one suspect, so a crash now is its own doing

@@ -6,9 +6,10 @@ from agent_core.feature import Ask
 from agent_core.history.records import NO_REPLY
 from agent_core.store import Json, Op
 from agent_core.turn.events import Activity, Event, Rewind, Text
+from agent_core.util.language import tr, translated
 from agent_core.util.masking import without_last_word
 from agent_core.util.text import clip, escaped
-from channels.base import Attachment, ChannelError
+from channels.base import Attachment, ChannelError, too_large
 from gateway.worker.approvals import Approvals
 from gateway.worker.approvers import Target
 from gateway.worker.delivery import Delivery
@@ -25,6 +26,7 @@ class LiveChat(Chat):
     ) -> None:
         self._lease, self._delivery, self._approvals = lease, delivery, approvals
         self._mask, self._rights, self._turn = ctx.mask, ctx.rights, ctx.turn
+        self._language = ctx.language  # its events may come from a tool, which runs in English
         self._shows_thinking = ctx.prefs.get("show_thinking")
         self._text: list[str] = []
         self._thinking: list[str] = []
@@ -40,7 +42,7 @@ class LiveChat(Chat):
         elif isinstance(event, Rewind):
             self._text, self._activity = [event.text], ""
         elif isinstance(event, Activity):
-            self._activity = event.text
+            self._activity = translated(event.text, self._language)
         elif self._shows_thinking:
             self._thinking.append(event.text)
         else:
@@ -87,9 +89,9 @@ class LiveChat(Chat):
         if not self._delivery or not (
             most := self._delivery.outlet.channel.capabilities.max_upload
         ):
-            raise Problem("Files cannot be sent in this chat.")
+            raise Problem(tr("Files cannot be sent in this chat."))
         if len(data) > most:
-            raise Problem(f"This chat takes files of up to {most // 2**20} MB.")
+            raise Problem(tr("This chat takes files of up to {size} MB.", size=most // 2**20))
         outlet, to = self._delivery.outlet, self._delivery.address
 
         async def send() -> None:
@@ -101,14 +103,15 @@ class LiveChat(Chat):
                 to = await self._delivery.direct_address()
             await outlet.persist(to, "send", send)
         except ChannelError as error:
-            raise Problem(f"The file could not be sent: {error}") from None
+            raise Problem(tr("The file could not be sent: {error}", error=error)) from None
 
     async def download(self, attachment: Json, limit: int) -> bytes:
         assert self._delivery
         file, outlet, to = Attachment(**attachment), self._delivery.outlet, self._delivery.address
         try:
             if file.size > limit:
-                raise ChannelError(f"it is larger than {limit // 2**20} MB")
+                raise too_large(limit)
             return await outlet.persist(to, None, lambda: outlet.channel.download(file, limit))
         except ChannelError as error:
-            raise Problem(f"I could not fetch {escaped(file.name)}: {error}.") from None
+            why = tr("I could not fetch {file}: {error}.", file=escaped(file.name), error=error)
+            raise Problem(why) from None

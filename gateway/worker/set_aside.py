@@ -13,6 +13,7 @@ from agent_core.feature import Core, Feature
 from agent_core.privacy.label import is_marked
 from agent_core.store import Op, ops
 from agent_core.turn.origin import Origin
+from agent_core.util.language import english, joined, tr
 from gateway.identity.people import People
 from gateway.worker.lease import Lease
 from gateway.worker.stops import STOPS
@@ -37,23 +38,20 @@ class GivenUp(TypedDict):
 
 def set_aside(ctx: Context, lease: Lease, reason: str) -> list[Op]:
     log.error("A message was set aside. %s", reason)
-    now, reason, progress, given_up = (
-        time.time(),
-        ctx.mask.secrets(reason),
-        lease.progress,
-        lease.entries,
-    )
+    now, progress, given_up = time.time(), lease.progress, lease.entries
     lane, route = lease.claim.lane, lease.claim.route
     record = GivenUp(
-        at=now, person=ctx.person, reason=reason, lane=lane, route=route, entries=given_up
+        at=now, person=ctx.person, reason=english(reason), lane=lane, route=route, entries=given_up
     )
     record["private"] = progress.private
     if progress.text is not None:
         record["reply"] = replace(progress, entries=1, preview=None, failures=0, suspected=False)
     steps = [ops.put(SET_ASIDE, f"{audit.key_at(now)}-{ctx.turn.id}", record, KEPT_SECONDS)]
     if given_up[0]["kind"] != "notice" and given_up[0].get("name") != "alert":
-        text = f"A message from {ctx.actor.account} is set aside in the dashboard. {reason}"
-        steps.append(entries.alert("set aside", text))
+        text = tr(
+            "A message from {account} is set aside in the dashboard.", account=ctx.actor.account
+        )
+        steps.append(entries.alert("set aside", joined(" ", [text, reason])))
     return steps
 
 

@@ -9,6 +9,7 @@ from agent_core.feature import Feature, command
 from agent_core.groups.names import account_named
 from agent_core.groups.transcript import Transcript
 from agent_core.turn.origin import Origin
+from agent_core.util.language import tr
 from gateway.worker.stops import stop
 
 MAX_LOOKED_AT = 2000  # posts
@@ -23,8 +24,8 @@ class Stopping(Feature):
     async def stop(self, ctx: Context, arguments: str) -> str:
         if not means_others(ctx, arguments):
             if ctx.room.group and (arguments.lower() == "all" or ctx.turn.mentions):
-                raise Problem("Only an owner or a moderator can stop my answers to others.")
-            return "No answer was being written."
+                raise Problem(tr("Only an owner or a moderator can stop my answers to others."))
+            return tr("No answer was being written.")
         whose = "" if arguments.lower() == "all" else await account_named(ctx, arguments)
         lanes = {Origin(whose, ctx.room).lane} if whose else set()  # it may be a scheduled run
         for _, post in await Transcript(ctx.scope).posts.range(limit=MAX_LOOKED_AT, reverse=True):
@@ -33,7 +34,7 @@ class Stopping(Feature):
                 lanes.add(Origin(post["account"], room).lane)
         busy = [lane for lane in lanes - {ctx.origin.lane} if await self.agent.store.length(lane)]
         if not busy:
-            return "No answer to anyone else was being written."
+            return tr("No answer to anyone else was being written.")
         logged = audit.record(ctx, "admin", f"stop {whose or 'everyone'}")
         await ctx.commit(*(stop(lane, ctx.turn.id) for lane in busy), logged)
-        return "Stopped."
+        return tr("Stopped.")

@@ -16,6 +16,7 @@ from agent_core.loop.agent import Agent
 from agent_core.store import Claim, LeaseLost, Op
 from agent_core.turn.origin import Origin
 from agent_core.turn.rights import RightsLost, Terms
+from agent_core.util.language import ENGLISH, LANGUAGE, N_, english, restored, tr, translated
 from channels.base import ChannelError, ChatGone
 from channels.delivery.outlet import Outlet
 from gateway.config.logs import TURN
@@ -37,8 +38,10 @@ MAX_FAILURES = 3
 #: Work that was in hand when so many processes died may be what killed them.
 SUSPECT_AFTER, SUSPECT_SECONDS = 3, 0.15
 UNDELIVERED_SECONDS = 3 * 86400
-CRASHED = "Sorry, something went wrong each time I tried to answer that, so I have set it aside."
-UNDELIVERED = "Sorry, I could not deliver my answer."
+CRASHED = N_(
+    "Sorry, something went wrong each time I tried to answer that, so I have set it aside."
+)
+UNDELIVERED = N_("Sorry, I could not deliver my answer.")
 
 
 class Shared(NamedTuple):
@@ -110,6 +113,7 @@ class Work:
 
     async def run(self) -> None:
         TURN.set(self._first["id"])
+        LANGUAGE.set(ENGLISH)  # a task inherits that of whichever work began it
         try:
             deaths = self.lease.claim.attempts - 1 - self._progress.failures
             if deaths < SUSPECT_AFTER or any(map(is_stop, self.lease.later)):
@@ -155,16 +159,22 @@ class Work:
         if self.kind != "message":
             self._last_stop = await store.space(STOPS).get(self.origin.lane)
         ctx, allowed = await shared.contexts.of(
-            self.origin, self._first["id"], self._first.get("through")
+            self.origin,
+            self._first["id"],
+            self._first.get("through"),
+            self._first.get("language", ""),
         )
         self._ctx = ctx
+        LANGUAGE.set(ctx.language)
         handlers.describe_turn(ctx.turn, lease.entries)
         ctx.turn.private = progress.private and progress.text is not None
-        approvals = Approvals(shared.people, shared.outlets, shared.settings.approval_seconds)
+        approvals = Approvals(
+            shared.people, shared.contexts, shared.outlets, shared.settings.approval_seconds
+        )
         ctx.chat = chat = LiveChat(ctx, lease, self._delivery, approvals)
         if progress.failures >= MAX_FAILURES * (1 if progress.text is None else 2):
             ctx.turn.outcome = "set aside"
-            steps = await self._set_aside(ctx, "It crashed three times.")
+            steps = await self._set_aside(ctx, tr("It crashed three times."))
             if (
                 self._delivery
                 and self.kind != "notice"
@@ -173,9 +183,11 @@ class Work:
                 steps.append(entries.notice(self.origin, CRASHED))
         else:
             if self._is_void(ctx):
-                text = "" if self.kind == "job" and progress.text is None else str(RightsLost())
+                text = (
+                    "" if self.kind == "job" and progress.text is None else translated(RightsLost())
+                )
                 ctx.turn.outcome, progress.text, progress.parts = "revoked", text, 0
-                progress.terms, progress.said = (), 0
+                progress.terms, progress.said, progress.announces = (), 0, ""
             elif progress.text is None:
                 await self._produce(ctx, chat, allowed)
             steps = await self._deliver(ctx, self._delivery) if self._delivery else []
@@ -187,7 +199,8 @@ class Work:
         progress, sent, steps = self._progress, Sent(), list[Op]()
         if progress.parts and progress.text and not (progress.personal or progress.forwarded_to):
             whose = self._first.get("sender_name", "") if self.kind == "notice" else ""
-            sent = Sent(progress.text, progress.text[: progress.said], progress.ids, whose)
+            said = progress.text[: progress.said]
+            sent = Sent(progress.text, said, progress.ids, whose, progress.announces)
         for feature in self._agent.features.using["after_post"]:
             with suppress(RightsLost):
                 steps += await feature.after_post(ctx, sent)
@@ -210,7 +223,7 @@ class Work:
         self._phase, progress.personal = "producing", bool(personal and ctx.room.group)
         try:
             if self.kind == "notice":
-                text = self._first["text"]
+                text = entries.text_in(self._first)
             elif allowed or (command and command.anyone):
                 progress.terms = ctx.rights.terms
                 text = await self._respond(ctx, chat, not command or command.repeatable)
@@ -219,23 +232,30 @@ class Work:
                 turn.outcome, progress.terms = "revoked", ()
                 for feature in self._agent.features.all if self.kind == "job" else ():
                     await feature.job_refused(ctx, self._first["name"], self._first["data"])
-                text = "" if self.kind == "job" else "You no longer have access to me."
+                text = "" if self.kind == "job" else tr("You no longer have access to me.")
         except Problem as problem:
             turn.outcome = "over budget" if isinstance(problem, OverBudget) else "failed"
-            text = str(problem)
+            text = translated(problem)
             if isinstance(problem, OverBudget) and ctx.room.group:
                 progress.personal = True
         except asyncio.CancelledError:
             if not self._take_cancellation(ctx):
                 raise
             written = chat.written().strip()
-            text = f"{written} …" if written else "The task was stopped." * (self.kind == "job")
+            text = f"{written} …" if written else tr("The task was stopped.") * (self.kind == "job")
         finally:
             self._phase = ""
+        LANGUAGE.set(ctx.language)  # which /language may have changed
+        text = translated(text)
         if ctx.rights.lost and self.kind == "job":
             raise Later(0)  # nobody could send it again, so it goes on with the rights that remain
         if ctx.rights.lost:
-            turn.outcome, text, stored, progress.terms = "revoked", str(RightsLost()), False, ()
+            turn.outcome, text, stored, progress.terms = (
+                "revoked",
+                translated(RightsLost()),
+                False,
+                (),
+            )
         elif text and self._delivery:
             able = self._delivery.outlet.channel.capabilities
             notes = handlers.footnotes(ctx, self.lease.entries, text, able)
@@ -243,6 +263,7 @@ class Work:
             if ctx.room.group and handlers.joins_transcript(self._first, turn):
                 progress.said = len(ctx.mask.everything(text))
             text, progress.notifies = "\n\n".join([text, *notes]), turn.notifies
+            progress.announces = turn.announces
         if turn.private and self.kind == "message":
             await handlers.note_privacy(ctx, self._first["at"], self._began)
         progress.text, progress.private = (
@@ -258,7 +279,7 @@ class Work:
         first, progress = self._first, self._progress
         if not repeatable:
             if progress.started:
-                raise Problem(commands.INTERRUPTED.format(first["name"]))
+                raise Problem(tr(commands.INTERRUPTED, name=first["name"]))
             progress.started = True
             await self.lease.save()
         # Other work shows itself once it has something to show.
@@ -285,8 +306,11 @@ class Work:
             if isinstance(error, PASSING) and time.time() - self._first["at"] < UNDELIVERED_SECONDS:
                 raise Later(10) from None
             if bounce := self._first.get("bounce"):
-                return [entries.notice(Origin.read(bounce[0]), bounce[1], personal=True)]
-            gone, why = isinstance(error, ChatGone), f"It was not delivered: {error}"
+                return [
+                    entries.notice(Origin.read(bounce[0]), restored(*bounce[1:]), personal=True)
+                ]
+            gone = isinstance(error, ChatGone)
+            why = tr("It was not delivered: {error}", error=ctx.mask.secrets(english(error)))
             ctx.turn.outcome = "chat gone" if gone else "undelivered"
         finally:
             self._phase = ""

@@ -24,6 +24,12 @@ class FakeInbox:
         self.store_down = False
         self.refusals = 0
 
+    def translations(self, text):
+        return {}
+
+    async def translate(self, text, to):
+        return text
+
     async def accept(self, message):
         await self._write()
         if not message.addressed:
@@ -47,7 +53,7 @@ class FakeInbox:
         await self._write()
         self.deletions.append((address, list(posts)))
 
-    async def joined(self, event, address):
+    async def joined(self, event, address, language=""):
         await self._write()
         if (event, address) not in self.joins:
             self.joins.append((event, address))

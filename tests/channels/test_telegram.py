@@ -47,6 +47,9 @@ class Inbox:
     async def left(self, address, user):
         pass
 
+    def translations(self, text):
+        return {}
+
     async def accept(self, message):
         if fault := self.faults.pop(message.text, None):
             raise fault

@@ -61,6 +61,8 @@ class Platform(Service):
         self.shown: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
         #: Display names, for the people who have chosen one.
         self.names: dict[int, str] = {}
+        #: The language of each person's app, for those whose platform reports one.
+        self.languages: dict[int, str] = {}
         #: Who is in each group, by chat: those who have spoken there and not left since.
         self.members: defaultdict[str, set[int]] = defaultdict(set)
 

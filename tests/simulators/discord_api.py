@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from aiohttp import web
+from discord import Locale
 
 from tests.simulators import discord_gateway as wire
 from tests.simulators.chat import File, Post, Said
@@ -144,6 +145,9 @@ def check_commands(entries: list[Json], most: int = 100) -> None:
         if kind < 2:  # not a context menu entry
             require(NAME.fullmatch(name) and name == name.lower(), "name", f"Invalid: {name!r}.")
             sized(entry.get("description"), "description", 100, 1)
+            for locale, text in (entry.get("description_localizations") or {}).items():
+                require(locale in {one.value for one in Locale}, "locale", f"Invalid: {locale!r}.")
+                sized(text, "description_localizations", 100, 1)
             sized(entry.get("choices") or [], "choices", 25)
             check_commands(entry.get("options") or [], 25)
 
@@ -268,6 +272,7 @@ class Discord(Gateway):
         rights = self.permissions.get(channel.chat, wire.PERMISSIONS)
         rights = rights if channel.guild else wire.ATTACH  # a DM has no permission to send
         event |= {"attachment_size_limit": 10 * 2**20, "app_permissions": str(rights)}
+        event["locale"] = self.languages.get(user, "en-US")
         if source:
             event["message"] = self._view(channel, source)
         if channel.guild:

@@ -461,6 +461,8 @@ class Slack(Workspace):
         name, chosen = "simbot" if is_bot else f"user{number}", self.names.get(number, "")
         user = {"id": args["user"], "team_id": self.team_id(number), "name": name, "is_bot": is_bot}
         user["tz"] = self.zones.get(number, "UTC")
+        if args.get("include_locale") in (True, "true", "1"):
+            user["locale"] = self.languages.get(number, "en-US")
         real = {"real_name": chosen or name.title()}
         return {"user": user | real | {"profile": real | {"display_name": chosen}}}
 

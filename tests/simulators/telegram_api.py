@@ -119,7 +119,6 @@ class Telegram(Platform):
         super().__init__(flood_limits=flood_limits)
         self.privacy_mode = privacy_mode
         self.hides_members = False  # from a bot that is no admin
-        self.languages: dict[int, str] = {}  # the language_code of those who have one
         self.calls: Counter[str] = Counter()  # by method, as the bot spelled it
         #: Updates that the bot has not confirmed yet, by update_id.
         self.pending: OrderedDict[int, Json] = OrderedDict()

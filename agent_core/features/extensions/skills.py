@@ -19,6 +19,7 @@ from agent_core.turn.policy import WIDEST, Policy
 from agent_core.util import paths
 from agent_core.util.files import MAX_BYTES, read_text, write_text
 from agent_core.util.front_matter import EXAMPLE, Folder, parse
+from agent_core.util.language import tr
 from agent_core.util.text import encodable, escaped, one_line, ranked
 
 INDEX_BYTES = 4000  # of the prompt; the skills that do not fit are found by searching
@@ -135,7 +136,7 @@ class Skills(Feature):
         """The whole SKILL.md, or another text file of the skill."""
         await self.listing(policy)
         if not (skill := self._view(policy).skills.get(name.casefold())):
-            raise Problem("There is no such skill. /skills lists them.")
+            raise Problem(tr("There is no such skill. /skills lists them."))
         if file:
             return await asyncio.to_thread(_text_of, skill, file)
         return await asyncio.to_thread(read_text, skill.path)
@@ -235,5 +236,10 @@ class Skills(Feature):
 
     async def status(self, ctx: Context) -> str:
         skills, faults = await self.listing(ctx.policy), self.faults(ctx.policy)
-        skipped = f", and {len(faults)} skipped (see /skills)" if faults else ""
-        return f"**Skills:** {len(skills)}{skipped}" if skills or faults else ""
+        if faults:
+            return tr(
+                "**Skills:** {count}, and {skipped} skipped (see /skills)",
+                count=len(skills),
+                skipped=len(faults),
+            )
+        return tr("**Skills:** {count}", count=len(skills)) if skills else ""

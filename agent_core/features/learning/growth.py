@@ -9,6 +9,7 @@ from agent_core.errors import Problem
 from agent_core.feature import Feature, command
 from agent_core.features.schedules.clock import DAY
 from agent_core.store import Json, Op
+from agent_core.util.language import tr
 
 SPACE = "growth"
 #: Each level's resting value, and the half-life in seconds of its return to that value.
@@ -133,8 +134,13 @@ class Growth(Feature):
                 joined = scope.of(into).space(SPACE).add("counts", counts)
                 await self.agent.store.commit(joined, scope.space(SPACE).delete("counts"))
 
+    async def summary(self, ctx: Context) -> str:
+        return _summary(*await _current(ctx))
+
     async def status(self, ctx: Context) -> str:
-        return f"{_summary(*await _current(ctx))} (see /growth)" if ctx.policy.admin else ""
+        if not ctx.policy.admin:
+            return ""
+        return tr("{summary} (see /growth)", summary=await self.summary(ctx))
 
     @command(
         "growth",

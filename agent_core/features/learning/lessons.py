@@ -17,6 +17,7 @@ from agent_core.store import Op, Space
 from agent_core.store.base import LAST
 from agent_core.tool import Call, Result
 from agent_core.turn.events import Activity
+from agent_core.util.language import N_
 from agent_core.util.text import as_data, digest, escaped, one_line
 
 OWN, RECEIVED, REPAIRS = "lessons", "team-lessons", "repairs"
@@ -24,7 +25,7 @@ MAX_LESSONS, MAX_PER_PROGRAM, MAX_LISTED = 200, 20, 20
 HALF_LIFE, MAX_WEIGHT = 30 * DAY, 8
 MIN_SIMILARITY, MAX_WARNINGS = 0.6, 3
 REPAIR_SECONDS, REPAIR_STEPS = 1800, 4  # how long after a failure a success may be its fix
-NO_SUCH = "No lesson has that id. /lessons lists them."
+NO_SUCH = N_("No lesson has that id. /lessons lists them.")
 
 
 @dataclass(frozen=True)

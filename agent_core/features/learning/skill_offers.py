@@ -20,6 +20,7 @@ from agent_core.store import Json, Op
 from agent_core.tool import Call, Result
 from agent_core.turn.origin import LOCAL_OWNER
 from agent_core.util.front_matter import parse
+from agent_core.util.language import tr
 from agent_core.util.masking import MASK
 from agent_core.util.text import digest, escaped, fenced, one_line
 
@@ -139,7 +140,7 @@ class SkillLearning(Feature):
         offers, name = await self.offers(ctx), name.strip().lower()
         found = [o for o in offers if name in (o.id, o.name.lower()) or not (name or o.member)]
         if len(found) != 1:
-            raise Problem("Give the id of a skill that is on offer. /learn lists them.")
+            raise Problem(tr("Give the id of a skill that is on offer. /learn lists them."))
         return found[0]
 
     async def accept(self, ctx: Context, name: str, rename: str = "") -> str:
@@ -219,7 +220,7 @@ class SkillLearning(Feature):
 
     async def status(self, ctx: Context) -> str:
         count = len(await self.offers(ctx))
-        return f"**Skills on offer:** {count} (see /learn)" if count else ""
+        return tr("**Skills on offer:** {count} (see /learn)", count=count) if count else ""
 
     async def erase(self, person: str) -> None:
         if person == LOCAL_OWNER:

@@ -12,12 +12,13 @@ from agent_core.feature import Ask, Core, Feature, command
 from agent_core.features.memory.tokenizer import terms
 from agent_core.features.schedules import clock, heartbeat, recurrence
 from agent_core.features.schedules.listing import HIDDEN, Seen, seen_by
-from agent_core.features.schedules.schedules import TIME, Schedules, moderates
+from agent_core.features.schedules.schedules import Paused, Schedules, moderates
 from agent_core.features.schedules.zones import zone_named
 from agent_core.features.telling.telling import Telling
 from agent_core.groups.reach import Reach, say_shared
 from agent_core.tool import Call, tool
 from agent_core.turn.origin import LOCAL_OWNER
+from agent_core.util.language import N_, tr
 from agent_core.util.text import escaped, one_line
 from agent_core.util.tool_names import among
 
@@ -27,8 +28,7 @@ USAGE = (
 )
 ACTIONS = ("list", "toggle", "pause", "resume", "run", "delete")
 MAX_LISTED = 100
-MODERATED = "by a moderator"
-ASSUMED_ZONE = "I took your time zone to be {}. /timezone sets your own."
+ASSUMED_ZONE = N_("I took your time zone to be {zone}. /timezone sets your own.")
 
 
 def _select(ctx: Context, seen: list[Seen], name: str, action: str) -> list[Seen]:
@@ -42,7 +42,7 @@ def _select(ctx: Context, seen: list[Seen], name: str, action: str) -> list[Seen
         found = [s for s, text in prompts if name in text.casefold() and words <= set(terms(text))]
         found = [s for s in found if s.own] or found
     if not found:
-        raise Problem("No schedule matches that. Give an ID that /schedule lists.")
+        raise Problem(tr("No schedule matches that. Give an ID that /schedule lists."))
     if found[1:]:
         lines = (f"- {s.describe(ctx)}" for s in found)
         raise Problem("\n".join(["Several schedules match that. Give one ID:", "", *lines]))
@@ -51,7 +51,7 @@ def _select(ctx: Context, seen: list[Seen], name: str, action: str) -> list[Seen
 
 def _check_right(ctx: Context, seen: Seen, action: str) -> None:
     """A run costs its maker money, so a moderator can only stop one, or undo such a pause."""
-    held = seen.schedule.paused == MODERATED
+    held = seen.schedule.paused == Paused.MODERATED
     if not (seen.own or moderates(ctx)):
         raise Problem("Only its maker, or a moderator in its group, can change that schedule.")
     if held and action in ("resume", "run") and not moderates(ctx):
@@ -100,12 +100,12 @@ class ScheduleCommands(Feature):
             say_shared(ctx, recipient.label, schedule.prompt)
         chosen = ctx.prefs.get("timezone") or (ctx.person == LOCAL_OWNER and ctx.settings.timezone)
         if not chosen and not clock.is_elapsed(when):
-            ctx.turn.notes.append(ASSUMED_ZONE.format(escaped(str(ctx.zone))))
+            ctx.turn.notes.append(tr(ASSUMED_ZONE, zone=escaped(str(ctx.zone))))
         repeats = "once" if schedule.once else f"repeating {escaped(schedule.when)}"
         repeats += f", for {escaped(recipient.label)}" if recipient else ""
         repeats += ", in this thread" if schedule.origin.room.thread and ctx.room.group else ""
         later = await recurrence.upcoming(schedule.rule, schedule.next, ctx.zone, 2)
-        runs = ", then ".join(ctx.when(due, TIME) for due in [schedule.next, *later])
+        runs = ", then ".join(ctx.day_and_time(due) for due in [schedule.next, *later])
         return (
             f"Scheduled as `{schedule.name}`: “{escaped(one_line(schedule.prompt, 200))}”, "
             f"{repeats}. Next run: {runs}."
@@ -164,7 +164,9 @@ class ScheduleCommands(Feature):
             await schedules.run_now(seen.ctx, schedule.id)
             return f"Running {seen.named()} now, in its usual chat."
         if action == "pause" and not seen.own:
-            now = await schedules.change(seen.ctx, schedule.id, partial(replace, paused=MODERATED))
+            now = await schedules.change(
+                seen.ctx, schedule.id, partial(replace, paused=Paused.MODERATED)
+            )
         elif (action == "resume") == bool(schedule.paused):
             now = await schedules.toggle(seen.ctx, schedule.id)
         else:

@@ -4,13 +4,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agent_core.context import PREFS, Context, Prefs
-from agent_core.features.schedules.schedules import TIME, Schedule, Schedules, moderates
+from agent_core.features.schedules.schedules import Paused, Schedule, Schedules, moderates
 from agent_core.features.telling.recipients import bare_name
 from agent_core.groups.group import Group
 from agent_core.groups.reach import Reach
+from agent_core.util.language import N_, tr
 from agent_core.util.text import escaped, one_line
 
 HIDDEN = "(only its maker can read this one, in a direct chat)"
+PAUSED: dict[str, str] = {
+    Paused.ON_REQUEST: N_("paused (on request)"),
+    Paused.MODERATED: N_("paused (by a moderator)"),
+    Paused.FAILING: N_("paused (it kept failing)"),
+    Paused.UNREACHABLE: N_("paused (I could not post in its chat)"),
+    Paused.NO_ACCESS: N_("paused (access ended)"),
+    Paused.LEFT: N_("paused (its maker left the group)"),
+}
 
 
 class Seen(NamedTuple):
@@ -25,8 +34,9 @@ class Seen(NamedTuple):
 
     def describe(self, ctx: Context) -> str:
         schedule = self.schedule
-        due = ctx.when(schedule.next, TIME)
-        state = f"paused ({schedule.paused})" if schedule.paused else f"next run {due}"
+        state = tr("next run {time}", time=ctx.day_and_time(schedule.next))
+        if schedule.paused:
+            state = tr(PAUSED.get(schedule.paused, "")) or tr("paused")
         about = [
             "once" if schedule.once else schedule.when,
             f"for {schedule.to.name}" if schedule.to and schedule.to.account else "",

@@ -11,7 +11,7 @@ from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question, job
 from agent_core.features.routing.router import Router
 from agent_core.features.schedules import unattended
-from agent_core.features.schedules.schedules import EDITOR, TIME, Schedule, Schedules
+from agent_core.features.schedules.schedules import EDITOR, Paused, Schedule, Schedules
 from agent_core.features.telling.recipients import Recipient, bare_name
 from agent_core.features.telling.telling import Telling, how_to_mute, quotation
 from agent_core.groups.group import Group
@@ -20,6 +20,7 @@ from agent_core.history.records import NO_REPLY
 from agent_core.privacy.label import make_private, screen
 from agent_core.store import Json, Op
 from agent_core.turn.rights import RightsLost
+from agent_core.util.language import english, tr
 from agent_core.util.text import clip, escaped
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,8 @@ class ScheduledRuns(Feature):
         if schedule.private:
             make_private(ctx)
         if due < self._started or time.time() - due > LATE_SECONDS:
-            question.notes.append(late := f"This comes late: it was due {ctx.when(due, TIME)}.")
+            late = tr("This comes late: it was due {time}.", time=ctx.day_and_time(due))
+            question.notes.append(late)
             ctx.turn.notes.append(late)
         if schedule.to:
             return await self._run_for(ctx, schedule, schedule.to, question)
@@ -148,7 +150,7 @@ class ScheduledRuns(Feature):
         withheld = ctx.policy.withheld + ctx.settings.owner_tools
         policy = replace(ctx.policy, privileged=False, personal=False, withheld=withheld)
         bare = replace(ctx, policy=replace(policy, documents=()), scope=ctx.scope.at(NOWHERE))
-        notes = "\n".join([ctx.when(time.time(), TIME), *question.notes])
+        notes = "\n".join(map(english, [ctx.day_and_time(time.time()), *question.notes]))
         try:
             task = f"<context>\n{notes}\n</context>\n{question.text}"
             return await self.agent.subagent(bare, "", task, tools=WEB)
@@ -156,8 +158,7 @@ class ScheduledRuns(Feature):
             self.agent.store.send(bare.scope.drop())
 
     async def _stop_in_group(self, ctx: Context, schedule: Schedule) -> None:
-        why = "its maker left the group"
-        await self._schedules.change(ctx, schedule.id, lambda old: replace(old, paused=why))
+        await self._schedules.change(ctx, schedule.id, lambda old: replace(old, paused=Paused.LEFT))
         if chat := await self._telling.direct_chat(ctx.actor.account):
             text = "That was due in a group that you have left, so I no longer post it there."
             await ctx.commit(entries.notice(chat, f"⏰ {escaped(schedule.prompt)}\n\n{text}"))
@@ -168,7 +169,7 @@ class ScheduledRuns(Feature):
         def count(old: Schedule) -> Schedule:
             failed = sorted({*old.failed, ctx.turn.id})[:MAX_FAILURES]
             enough = len(failed) >= MAX_FAILURES and not old.once
-            return replace(old, failed=failed, paused="it kept failing" if enough else old.paused)
+            return replace(old, failed=failed, paused=Paused.FAILING if enough else old.paused)
 
         text = f"⏰ {escaped(schedule.prompt)}\n\n{why}"
         now = await self._schedules.change(ctx, schedule.id, count)

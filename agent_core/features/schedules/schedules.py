@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import NamedTuple
 
 from agent_core import entries
@@ -22,15 +23,25 @@ from agent_core.privacy.label import is_private
 from agent_core.store import Conflict, Json, Op, Space, ops
 from agent_core.turn.origin import ACCOUNTS, Origin
 from agent_core.turn.scope import Scope
+from agent_core.util.language import tr
 from agent_core.util.text import digest, one_line
 
 SPACE = "schedules"
 FIRED = "schedules-fired"  # a reminder that has begun, kept for a turn that is resumed or retried
 MAX_PROMPT = 4000
 MERGE_SECONDS = 10
-TIME = "%a %Y-%m-%d %H:%M %Z"
 EDITOR = Origin.of("terminal", "owner", "editor")
-UNREACHABLE = "I could not post in its chat"
+
+
+class Paused(StrEnum):
+    """Why. These values are stored, so they stay as they are. `listing.PAUSED` has the words."""
+
+    ON_REQUEST = "on request"
+    MODERATED = "by a moderator"
+    FAILING = "it kept failing"
+    UNREACHABLE = "I could not post in its chat"
+    NO_ACCESS = "access ended"
+    LEFT = "its maker left the group"
 
 
 @dataclass(slots=True)
@@ -42,7 +53,7 @@ class Schedule:
     rule: Json  # see `recurrence.read`
     next: float
     private: bool = False
-    paused: str = ""  # why
+    paused: str = ""  # one of `Paused`
     turn: str = ""  # the last run that began
     failed: list[str] = field(default_factory=list)  # the runs that failed since one went well
     made: float = 0  # unknown for those of format 1, which a group's members were never shown
@@ -143,7 +154,9 @@ class Schedules(Feature):
             return Schedule.read(stored)  # a crash made this call run again
         rule = await recurrence.read(when, now, ctx.zone)
         if not (due := await recurrence.next_time(rule, now, ctx.zone)):
-            raise Problem(f"That time has passed or never comes. It is {ctx.when(now, TIME)}.")
+            raise Problem(
+                tr("That time has passed or never comes. It is {now}.", now=ctx.day_and_time(now))
+            )
         if due > now + clock.MAX_SECONDS:
             raise Problem("That is more than 50 years away. Check the year.")
         least = limits.min_schedule_seconds
@@ -162,14 +175,20 @@ class Schedules(Feature):
                 return schedule
             if len(await self.all_of(ctx.person)) >= limits.max_schedules:
                 raise Problem(
-                    f"The limit is {limits.max_schedules} schedules, over all of your chats. "
-                    "/schedule lists them, and `/schedule delete ID` makes room."
+                    tr(
+                        "The limit is {limit} schedules, over all of your chats. "
+                        "/schedule lists them, and `/schedule delete ID` makes room.",
+                        limit=limits.max_schedules,
+                    )
                 )
             limited = schedule.origin.room.group and not moderates(ctx)
             if limited and len(await self.in_group(there)) >= limits.max_group_schedules:
                 raise Problem(
-                    f"A group's limit is {limits.max_group_schedules} schedules. /schedule lists "
-                    "them, and their makers or a moderator can delete some."
+                    tr(
+                        "A group's limit is {limit} schedules. /schedule lists "
+                        "them, and their makers or a moderator can delete some.",
+                        limit=limits.max_group_schedules,
+                    )
                 )
             await ctx.commit(*self._register(there, schedule))
         return schedule
@@ -179,12 +198,12 @@ class Schedules(Feature):
 
         async def flip(old: Schedule) -> Schedule:
             if not old.paused:
-                return replace(old, paused="on request")
+                return replace(old, paused=Paused.ON_REQUEST)
             due = await recurrence.next_time(old.rule, time.time(), ctx.zone) or old.next
             return replace(old, paused="", failed=[], next=due)
 
         if not (schedule := await self.change(ctx, key, flip)):
-            raise Problem("That schedule is gone. /schedule lists yours.")
+            raise Problem(tr("That schedule is gone. /schedule lists yours."))
         return schedule
 
     async def run_now(self, ctx: Context, key: str) -> None:
@@ -246,7 +265,7 @@ class Schedules(Feature):
 
     async def job_refused(self, ctx: Context, name: str, data: Json) -> None:
         if name == "scheduled":
-            await self.change(ctx, data["id"], lambda old: replace(old, paused="access ended"))
+            await self.change(ctx, data["id"], lambda old: replace(old, paused=Paused.NO_ACCESS))
 
     async def before_merge(self, person: str, into: str) -> None:
         own, most = len(await self.all_of(person)), self._settings.max_schedules
@@ -261,18 +280,18 @@ class Schedules(Feature):
         if active := [s for s in await self.mine(ctx) if s.origin == ctx.origin and not s.paused]:
             await ctx.prefer(unreachable=True)
         for schedule in active:
-            await self.change(ctx, schedule.id, lambda old: replace(old, paused=UNREACHABLE))
+            await self.change(ctx, schedule.id, lambda old: replace(old, paused=Paused.UNREACHABLE))
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         if ctx.turn.unattended or not ctx.prefs.get("unreachable"):
             return
         for schedule in await self.mine(ctx):
-            if schedule.origin == ctx.origin and schedule.paused == UNREACHABLE:
+            if schedule.origin == ctx.origin and schedule.paused == Paused.UNREACHABLE:
                 await self.toggle(ctx, schedule.id)
                 ctx.turn.notes.append(
                     "Your schedules were paused while I could not post here. They go on now."
                 )
-        if all(s.paused != UNREACHABLE for s in await self.all_of(ctx.person)):
+        if all(s.paused != Paused.UNREACHABLE for s in await self.all_of(ctx.person)):
             await ctx.prefer(unreachable=False)
 
     def _indexes(self, schedule: Schedule) -> list[Space]:

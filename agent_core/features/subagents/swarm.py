@@ -16,6 +16,7 @@ from agent_core.feature import Core, Feature, command, job
 from agent_core.features.routing.router import Router
 from agent_core.features.schedules.settings import ScheduleSettings
 from agent_core.features.subagents.delegation import READ, WEB, WRITE, Role, SubAgents
+from agent_core.features.tools.search import NO_MATCH
 from agent_core.features.tools.workspace import Workspaces
 from agent_core.privacy.label import is_private, make_private, screen
 from agent_core.store import Conflict, Json, ops
@@ -160,7 +161,7 @@ class Swarm:
         ctx, reviews = self.ctx, self._said_by(REVIEWER)[-1:]
         listing = Call(self._key, "glob", {"pattern": "**/*"})
         files = await self._agent.use_tool(ctx, listing)
-        if not files.is_error and files.text != "Nothing matches.":
+        if not files.is_error and files.text != NO_MATCH:
             self._files = files.text.splitlines()
         failures: dict[str, list[str]] = {}
         for step, result in self.results.items():

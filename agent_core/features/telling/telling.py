@@ -18,6 +18,7 @@ from agent_core.store import Conflict, Op, Space
 from agent_core.tool import tool
 from agent_core.turn.origin import ACCOUNTS, Origin
 from agent_core.turn.scope import DIRECT
+from agent_core.util.language import joined
 from agent_core.util.text import digest, escaped
 
 #: By person: when each of their last day's messages was sent. It outlasts /erase.
@@ -73,7 +74,7 @@ class Telling(Feature):
         lines = [signature, quotation(markdown)]
         if is_private(ctx, markdown) and ctx.settings.model != LOCAL:
             lines.append(FOOTNOTE)  # so that a reply, or a group's transcript, keeps it local
-        text = "\n\n".join([*lines, how_to_mute(to)]).strip()
+        text = joined("\n\n", [*lines, how_to_mute(to)])
         bounce = [ctx.origin, UNREACHABLE.format(escaped(to.name))]
         if to.direct:
             return [] if await self._muted(ctx, to) else [entries.notice(chat, text, bounce=bounce)]

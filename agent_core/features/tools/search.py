@@ -18,6 +18,7 @@ from agent_core.util import paths
 MAX_FOUND = 300
 MAX_FILE_BYTES = 32 * 2**20
 SKIPPED_FOLDERS = (".git", "node_modules", ".venv", "__pycache__")
+NO_MATCH = "Nothing matches."
 
 
 class Tree(NamedTuple):
@@ -75,4 +76,4 @@ def find(trees: list[tuple[Any, ...]], wanted: str, regex: str | None) -> str:
     results = (line for tree in trees for line in _results(Tree(*tree), wanted, regex))
     found = list(islice(results, MAX_FOUND + 1))
     found[MAX_FOUND:] = ["[There are more. Narrow the search.]"] * (len(found) > MAX_FOUND)
-    return "\n".join(found) or "Nothing matches."
+    return "\n".join(found) or NO_MATCH
