@@ -27,5 +27,5 @@ def begin(ctx: Context, kind: str, what: str) -> Callable[..., Op]:
 
 
 def record(ctx: Context, kind: str, what: str, outcome: str = "ok", **facts: object) -> Op:
-    """`kind` is turn, command, job, tool, approval or admin. Facts are such as model or seconds."""
+    """`kind` is turn, command, job, tool, approval, connection or admin."""
     return begin(ctx, kind, what)(outcome, **facts)

@@ -115,9 +115,10 @@ class Context:
     async def approved(self, action: str, *asks: Ask) -> bool:
         """Ask the asker, or where a profile names approvers, those. Consent stays the asker's."""
         approvers = self.policy.approvers
-        own = [ask for ask in asks if ask.consent or not approvers]
+        own = [ask for ask in asks if ask.consent or not (approvers or ask.by)]
         theirs = [ask for ask in asks if ask not in own]
-        for some, by in [(own, ()), *((theirs, by) for by in approvers)]:
+        deciders = dict.fromkeys([*approvers, *(ask.by for ask in theirs if ask.by)])
+        for some, by in [(own, ()), *((theirs, by) for by in deciders)]:
             reason = joined(" ", (ask.reason for ask in some))
             why = Ask(reason, " ".join(ask.covers for ask in some), by=by)
             if some and not await self.chat.approve(self, action, why):

@@ -1,5 +1,6 @@
 """The agent's own settings. Each feature adds a model of its own beside its code."""
 
+import asyncio
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,6 +39,7 @@ def _models(names: tuple[str, ...]) -> tuple[str, ...]:
     return ids
 
 
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 #: A TOML array, or a comma list.
 Words = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
@@ -109,6 +111,12 @@ class AgentSettings(Section):
 
         `guard` says whether an IP address may be reached. `options` are TCPConnector's.
         """
+        raise NotImplementedError
+
+    async def connect(
+        self, host: str, port: int, guard: Callable[[str], bool], *, tls: bool
+    ) -> Streams | None:
+        """A TCP connection by the same way, or None if `guard` passes no address of the host."""
         raise NotImplementedError
 
     def summarise_at(self, private: bool) -> int:

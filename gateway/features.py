@@ -38,6 +38,7 @@ from agent_core.features.tools.attachments import Attachments
 from agent_core.features.tools.file_tools import FileTools
 from agent_core.features.tools.group_files import GroupFiles
 from agent_core.features.tools.housekeeping import Housekeeping
+from agent_core.features.tools.network import Network
 from agent_core.features.tools.saving import SaveAttachments
 from agent_core.features.tools.shell import Shell
 from agent_core.features.tools.web import WebTools
@@ -79,6 +80,8 @@ class BuiltIn:
         group_files = GroupFiles(agent, workspaces, self.reach)
         self.plugins, self.sandbox = Plugins(agent), Sandbox(agent, settings)
         self.skills = Skills(agent, settings.skill_folders, self.sandbox)
+        self.network = Network(agent, settings, self.sandbox)
+        shell = Shell(agent, settings, workspaces, self.sandbox, self.network)
         self.mcp_servers = McpServers(agent, settings)
         self.spending = Spending(agent, agent.ledger, contexts.policy_of)
         profiles = Profiles(agent, self.mcp_servers)
@@ -105,7 +108,7 @@ class BuiltIn:
             # The operator's hooks rewrite a call before it is judged.
             *([Hooks(agent, settings.hooks)] if settings.hooks else []),
             *(self.plugins, *self.plugins.features, self.skills, self.mcp_servers),
-            *(workspaces, self.sandbox, Shell(agent, settings, workspaces, self.sandbox)),
+            *(workspaces, self.sandbox, shell, self.network),
             Housekeeping(agent, workspaces),
             *(FileTools(agent, workspaces, group_files), WebTools(agent, settings)),
             Attachments(agent, settings, workspaces, agent.ledger),  # read before a turn is routed

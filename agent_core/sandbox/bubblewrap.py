@@ -3,12 +3,14 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from agent_core.errors import Problem
+from agent_core.sandbox import etc, listener
 from agent_core.sandbox.job import (
     MAX_PROCESSES,
     SCRATCH_BYTES,
@@ -22,19 +24,19 @@ from agent_core.sandbox.process import fault_of, spawn
 from agent_core.util import paths
 
 SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"]
-SYSTEM += [f"/etc/{name}" for name in ("alternatives", "fonts", "ld.so.cache", "localtime")]
 ISOLATION = "--unshare-all --unshare-user --uid 1000 --gid 1000 --cap-drop ALL --hostname sandbox"
 #: Options to try, the best first. Inside a container, the first two sets may be forbidden.
 EXTRAS: tuple[list[str], ...] = (["--proc", "/proc", "--disable-userns"], ["--proc", "/proc"], [])
 
 
 class Bubblewrap(Runner):
-    name = "bubblewrap"
+    name, has_proxy = "bubblewrap", True
 
     def __init__(self) -> None:
         if not (program := shutil.which("bwrap")):
             raise Problem("bubblewrap is not installed. Install the package `bubblewrap`.")
         self._program, self._scope = program, list[str]()
+        self._system = [*SYSTEM, *etc.settings()]
         self._bus = {k: v for k, v in os.environ.items() if k == "XDG_RUNTIME_DIR"}
         for self._extras in EXTRAS:
             if not (fault := self._fault()):
@@ -57,22 +59,24 @@ class Bubblewrap(Runner):
             return fault_of(argv, env, fds)
 
     @contextmanager
-    def _command(self, job: Job) -> Iterator[tuple[list[str], dict[str, str], list[int]]]:
+    def _command(
+        self, job: Job, before: Sequence[str] = ()
+    ) -> Iterator[tuple[list[str], dict[str, str], list[int]]]:
         argv = [self._program, *ISOLATION.split(), "--die-with-parent", "--new-session"]
         argv += [*self._extras, "--dev", "/dev"]
         for scratch in ("/tmp", "/dev/shm"):
             argv += ["--size", str(SCRATCH_BYTES), "--tmpfs", scratch]
-        for path in SYSTEM:
+        for path in self._system:
             argv += ["--ro-bind-try", path, path]
         for name, value in job.environment.items():
             argv += ["--setenv", name, value]
         with ExitStack() as stack:
-            user, writer = os.pipe()
-            stack.callback(os.close, user)
-            with open(writer, "w") as file:
-                file.write("user:x:1000:1000::/tmp:/bin/bash\n")
-            fds = [user]
-            argv += ["--file", str(user), "/etc/passwd"]
+            fds, files = [], etc.FILES | ({etc.BUNDLE: etc.certificates()} if job.proxy else {})
+            for path, content in files.items():
+                fds.append(os.memfd_create(path))
+                stack.callback(os.close, fds[-1])
+                os.pwrite(fds[-1], content, 0)
+                argv += ["--file", str(fds[-1]), path]
             for mount in job.mounts():
                 fds.append(stack.enter_context(paths.folder(mount.source)))
                 bind = "--bind-fd" if mount.writable else "--ro-bind-fd"
@@ -84,7 +88,7 @@ class Bubblewrap(Runner):
                     fds.append(stack.enter_context(open(os.devnull, "rb")).fileno())
                     argv += ["--ro-bind-data", str(fds[-1]), str(inside)]
             argv += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(job.cwd), "--"]
-            argv += job.limited(f"-d {job.memory_mb * 1024} -u {MAX_PROCESSES}")
+            argv += [*before, *job.limited(f"-d {job.memory_mb * 1024} -u {MAX_PROCESSES}")]
             if self._scope:
                 limits = (f"MemoryMax={job.memory_mb}M", "MemorySwapMax=0", "CPUQuota=50%")
                 properties = [f"-p{limit}" for limit in (*limits, f"TasksMax={MAX_PROCESSES}")]
@@ -93,8 +97,15 @@ class Bubblewrap(Runner):
             yield argv, self._bus if self._scope else {}, fds
 
     async def execute(self, job: Job, output: Output) -> int:
-        with self._command(job) as (argv, env, fds):
-            return await spawn(argv, output, env, fds=fds, check=partial(_check, job.memory_mb))
+        check = partial(_check, job.memory_mb)
+        if not job.proxy:
+            with self._command(job) as (argv, env, fds):
+                return await spawn(argv, output, env, fds=fds, check=check)
+        async with listener.listening(job.proxy) as (before, way_out):
+            binds = [*listener.own_python()[1], *job.binds]
+            job = replace(job, binds=binds, env={**listener.ENV, **etc.BUNDLE_ENV, **job.env})
+            with self._command(job, before) as (argv, env, fds):
+                return await spawn(argv, output, env, fds=[*fds, way_out], check=check)
 
 
 def _check(memory_mb: int, pid: int) -> None:

@@ -1,5 +1,6 @@
 """What a sandbox is asked to run, and what comes of it."""
 
+import socket
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,8 @@ MAX_PROCESSES = 128
 SCRATCH_BYTES = 64 * 2**20  # of /tmp
 KEPT_BYTES = 12_000  # of the output's start, and as many of its end
 PATH = "/usr/local/bin:/usr/bin:/bin"
+#: Answers the connections to a listening socket, until it is cancelled.
+Serve = Callable[[socket.socket], Awaitable[None]]
 
 
 class Mount(NamedTuple):
@@ -29,6 +32,7 @@ class Job:
     memory_mb: int = 0  # 0 means the configured default
     file_bytes: int = 2**32  # the largest file that it may write
     watch: Callable[[], Awaitable[str]] | None = None  # polled; gives a reason to stop, or ""
+    proxy: Serve | None = None  # its only way out, where the runner `has_proxy`
     empty: Path = Path("/dev/null")  # the file that Docker shows in place of a masked one
 
     @property
@@ -102,6 +106,7 @@ class Runner:
 
     name = ""
     in_place = False  # commands see each folder at its own path, whatever `inside` says
+    has_proxy = False  # otherwise a job has no network, whatever its `proxy`
     mounts_by_path = False  # not by descriptor, so another command could swap the folder first
 
     async def execute(self, job: Job, output: Output) -> int:

@@ -40,6 +40,7 @@ class Policy:
     profile_budget: float | None = None  # in place of `monthly_budget`; /budget only lowers it
     group_budgets: tuple[tuple[str, float], ...] = ()  # by the id of a group or a server
     documents: tuple[str, ...] = ()  # folders; in a group, only those of the group's profile
+    hosts: tuple[str, ...] = ()  # that commands may reach unasked
     language: str = ""
     group_language: str = ""  # that of the group's profile alone
 

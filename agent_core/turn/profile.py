@@ -14,6 +14,7 @@ from agent_core.settings import AgentSettings
 from agent_core.turn.policy import Policy
 from agent_core.util.files import read_text, stamp_of
 from agent_core.util.front_matter import parse
+from agent_core.util.hosts import read_host
 from agent_core.util.text import one_line
 from agent_core.util.tool_names import read_tools
 
@@ -47,6 +48,7 @@ class Profile:
     models: tuple[str, ...] | None = None
     budget: float | None = None  # dollars a month
     documents: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
     language: str = ""
     fault: str = ""  # no model answers its holders until this is mended
 
@@ -131,6 +133,7 @@ def _read(settings: AgentSettings, base: Profile, fields: dict[str, Any], body: 
         "models": lambda items: _models(settings, items),
         "budget": _dollars,
         "documents": lambda items: tuple(str(settings.home / _folder(item)) for item in items),
+        "hosts": lambda items: tuple(map(_host, items)),
         "language": _language,
     }
     given = {key: read(_items(key, fields[key])) for key, read in readers.items() if key in fields}
@@ -198,6 +201,12 @@ def _folder(item: str) -> Path:
         raise _wrong("documents", item, "a folder's path") from None
 
 
+def _host(item: str) -> str:
+    if not (host := read_host(re.sub(r"(?i)^https?://|/$", "", item))):
+        raise _wrong("hosts", item, 'names, as in `hosts: [example.org, "*.example.org"]`')
+    return host
+
+
 def _language(items: list[str]) -> str:
     if not re.fullmatch(r"[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8}){0,2}", text := ",".join(items)):
         raise _wrong("language", text, "its code, such as `language: de`")
@@ -211,7 +220,7 @@ def limits_of(profile: Profile, settings: AgentSettings) -> Profile:
     models = tuple(name for name in profile.models or () if name in (*(member.models or ()), LOCAL))
     raised = member.monthly_budget is not None and (profile.budget or 0) > member.monthly_budget
     budget = member.monthly_budget if raised else profile.budget
-    return replace(profile, documents=(), budget=budget, models=models or profile.models)
+    return replace(profile, documents=(), hosts=(), budget=budget, models=models or profile.models)
 
 
 def apply(
@@ -261,6 +270,7 @@ def apply(
         group_budgets=tuple((group, p.budget) for group, p in shared if p.budget is not None),
         moderates=policy.moderates or any(p.name == MODERATOR and not p.fault for p in own),
         documents=tuple(dict.fromkeys(documents)),
+        hosts=tuple(dict.fromkeys(host for profile in every for host in profile.hosts)),
         language=language,
         group_language=next((p.language for p in of_groups if p.language), ""),
     )

@@ -17,7 +17,7 @@ from agent_core.features.memory.settings import MemorySettings
 from agent_core.features.project.settings import ProjectSettings
 from agent_core.features.schedules.settings import ScheduleSettings
 from agent_core.features.tools.settings import ToolSettings
-from agent_core.settings import AgentSettings, Words
+from agent_core.settings import AgentSettings, Streams, Words
 from channels.registry import PLATFORMS
 from channels.settings import ChannelSettings, check_token, check_url
 from gateway.network.proxies import Proxies, parse, secrets_of
@@ -177,6 +177,13 @@ class Settings(
         from gateway.network.connector import connector
 
         return connector(self.proxies, guard, **options)
+
+    async def connect(
+        self, host: str, port: int, guard: Callable[[str], bool], *, tls: bool
+    ) -> Streams | None:
+        from gateway.network.streams import connect
+
+        return await connect(self.proxies, host, port, guard, tls)
 
 
 SECRET_FIELDS = [name for name, field in Settings.model_fields.items() if not field.repr]

@@ -57,7 +57,11 @@ def under_profiles(
         for key in ("tools", "ask", "approver", "models", "budget", "fault")
         if (value := getattr(profile, key)) != getattr(_NO_LIMITS, key)
     ]
-    extras = [*policy.documents, *[MODERATOR] * (policy.moderates and not policy.admin)]
+    extras = [
+        *policy.documents,
+        *policy.hosts,
+        *[MODERATOR] * (policy.moderates and not policy.admin),
+    ]
 
     def edited() -> bool:
         return any(files.get(name) != profile for name, profile in read.items())

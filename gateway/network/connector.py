@@ -6,7 +6,7 @@ against whatever it gave the proxy. So the choice is made here, for each connect
 
 import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from ipaddress import ip_address
 from typing import Any, cast
 
@@ -26,6 +26,16 @@ Guard = Callable[[str], bool]
 class ProxyError(aiohttp.ClientProxyConnectionError):
     def __str__(self) -> str:
         return str(self.os_error)
+
+
+def is_nearby(address: str) -> bool:
+    """A private address that a guard allows is on our own network, so it is not proxied."""
+    return not (ip_address(address).is_global or is_loopback(address))
+
+
+def in_order(addresses: Iterable[str]) -> list[str]:
+    """IPv4 is first, since many proxies lack IPv6."""
+    return sorted(addresses, key=lambda address: ":" in address)
 
 
 def connector(proxies: Proxies, guard: Guard | None, **options: Any) -> aiohttp.TCPConnector:
@@ -77,9 +87,7 @@ class _Proxied(aiohttp.TCPConnector):
             return await super()._create_connection(req, traces, timeout)
         failure = None
         for host in await self._passed(req, self._guard) if self._guard else [req.host]:
-            # A private address that the guard allows is on our own network, so it is not proxied.
-            nearby = self._guard and not (ip_address(host).is_global or is_loopback(host))
-            if nearby or not self._route(req, host):
+            if (self._guard and is_nearby(host)) or not self._route(req, host):
                 return await super()._create_connection(req, traces, timeout)
             try:
                 return await self._through(proxy, host, req, timeout)
@@ -90,17 +98,17 @@ class _Proxied(aiohttp.TCPConnector):
         raise aiohttp.ClientConnectorError(req.connection_key, OSError("refused"))
 
     async def _passed(self, req: ClientRequest, guard: Guard) -> list[str]:
-        """The name's addresses that may be used. IPv4 is first, since many proxies lack IPv6."""
+        """The name's addresses that may be used."""
         try:
             found = await self._resolve_host(req.host, req.port or 0)
         except OSError as error:
             raise aiohttp.ClientConnectorDNSError(req.connection_key, error) from None
-        return sorted(filter(guard, (one["host"] for one in found)), key=lambda ip: ":" in ip)
+        return in_order(filter(guard, (one["host"] for one in found)))
 
     async def _through(
         self, proxy: Proxy, host: str, req: ClientRequest, timeout: ClientTimeout
     ) -> ResponseHandler:
-        tunnel = await open_tunnel(proxy, host, req.port or 0, timeout.sock_connect or SECONDS)
+        _, tunnel = await open_tunnel(proxy, host, req.port or 0, timeout.sock_connect or SECONDS)
         transport = cast(asyncio.Transport, tunnel.transport)
         if req.is_ssl():  # verified against the request's own name, whatever `host` is
             _, protocol = await self._start_tls_connection(transport, req, timeout)

@@ -6,6 +6,7 @@ import re
 import ssl
 from functools import cache
 
+from agent_core.settings import Streams
 from gateway.network.proxies import Proxy, authority
 
 SECONDS = 15
@@ -19,9 +20,7 @@ class NoTunnel(Exception):
         self.status = status
 
 
-async def open_tunnel(
-    proxy: Proxy, host: str, port: int, seconds: float = SECONDS
-) -> asyncio.StreamWriter:
+async def open_tunnel(proxy: Proxy, host: str, port: int, seconds: float = SECONDS) -> Streams:
     try:
         async with asyncio.timeout(seconds):
             return await (_socks if proxy.socks else _connect)(proxy, host, port)
@@ -31,7 +30,7 @@ async def open_tunnel(
         raise _unreachable(proxy, error) from None
 
 
-async def dial(proxy: Proxy) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+async def dial(proxy: Proxy) -> Streams:
     """Connect to the proxy itself."""
     tls = _tls() if proxy.scheme == "https" else None
     try:
@@ -53,7 +52,7 @@ def _unreachable(proxy: Proxy, error: OSError) -> NoTunnel:
     return NoTunnel(proxy, f"cannot be reached ({why})")
 
 
-async def _connect(proxy: Proxy, host: str, port: int) -> asyncio.StreamWriter:
+async def _connect(proxy: Proxy, host: str, port: int) -> Streams:
     """python-socks can do this too, but misreads an answer that arrives in two pieces."""
     target = authority(host, port)
     login = f"Proxy-Authorization: Basic {proxy.basic}\r\n" if proxy.user else ""
@@ -73,10 +72,10 @@ async def _connect(proxy: Proxy, host: str, port: int) -> asyncio.StreamWriter:
     except BaseException:
         writer.close()
         raise
-    return writer
+    return reader, writer
 
 
-async def _socks(proxy: Proxy, host: str, port: int) -> asyncio.StreamWriter:
+async def _socks(proxy: Proxy, host: str, port: int) -> Streams:
     from python_socks import ProxyError, ProxyType
     from python_socks.async_.asyncio.v2 import Proxy as Socks
 
@@ -85,6 +84,7 @@ async def _socks(proxy: Proxy, host: str, port: int) -> asyncio.StreamWriter:
     by_name = proxy.scheme != "socks4"
     socks = Socks(kind, proxy.host, proxy.port, proxy.user, proxy.password, by_name)
     try:
-        return (await socks.connect(host, port)).writer
+        stream = await socks.connect(host, port)
+        return stream.reader, stream.writer
     except (ProxyError, ValueError) as error:
         raise NoTunnel(proxy, f"made no SOCKS connection ({error})") from None

@@ -57,7 +57,7 @@ async def _check(proxy: Proxy, users: dict[str, Destination], pages: str) -> Fin
     tls, host, port = next(iter(users.values()), (True, "", 0))
     try:
         if host:
-            writer = await open_tunnel(proxy, host, port, SECONDS)
+            _, writer = await open_tunnel(proxy, host, port, SECONDS)
         else:
             _, writer = await dial(proxy)
         writer.close()

@@ -10,7 +10,7 @@ from agent_core import audit
 from agent_core.errors import Problem
 from agent_core.store import LAST, Json, Store
 
-KINDS = ("turn", "command", "job", "tool", "approval", "admin")
+KINDS = ("turn", "command", "job", "tool", "approval", "connection", "admin")
 MAX_READ = 5000
 SEARCHED = ("account", "person", "chat", "kind", "what", "outcome", "model", "turn")
 UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}

@@ -1,7 +1,7 @@
 from ipaddress import ip_network
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from agent_core.sandbox.settings import SandboxSettings
 from agent_core.settings import Words
@@ -24,4 +24,5 @@ class ToolSettings(SandboxSettings):
     private_paths: Annotated[Words, AfterValidator(_patterns)] = ()
     web_search: bool = True
     fetch_allow: Annotated[Words, AfterValidator(_networks)] = ()
+    network_mb: int = Field(1000, ge=1)
     voice_model: str = "base"

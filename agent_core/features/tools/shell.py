@@ -13,12 +13,14 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Ask, Block, Core, Feature, Question
 from agent_core.features.tools import guard, unseen
+from agent_core.features.tools.network import INDEX_ENV, PRIVATE_TURN, Network, hosts_in
 from agent_core.features.tools.quota import Usage
 from agent_core.features.tools.settings import ToolSettings
 from agent_core.features.tools.workspace import INSIDE, SKILLS, Workspaces, file_lock
 from agent_core.privacy.label import make_private
 from agent_core.privacy.private_paths import PRIVATE
 from agent_core.sandbox import Job, Mount, Outcome, Sandbox
+from agent_core.sandbox.proxy import Proxy
 from agent_core.tool import Call, Result, Tool, tool
 from agent_core.turn.policy import Policy
 from agent_core.util.masking import MASK
@@ -26,6 +28,8 @@ from agent_core.util.text import encodable
 
 MAX_EACH = 4  # commands at once, so that one person cannot take every sandbox
 MAX_COMMAND_BYTES = 100_000
+OFFLINE = "Run a command in the workspace. No network; nothing keeps running afterwards."
+_NO_NETWORK = re.compile("Could not resolve host|in name resolution|Network is unreachable")
 _SETS_THE_MASK = re.compile(rf"""[=:] ?["']?{re.escape(MASK)}""")
 #: A command that ends in a program whose status 1 means "no match" or "they differ".
 _GREP = r"(?:cd \S+ && )?(?:[^;&\n]*\|)? *(?:git )?(?:[ef]?grep|rg|diff|cmp) [^;&|\n]*"
@@ -53,18 +57,31 @@ class CommandResult(Result):
 
 class Shell(Feature):
     def __init__(
-        self, agent: Core, settings: ToolSettings, workspaces: Workspaces, sandbox: Sandbox
+        self,
+        agent: Core,
+        settings: ToolSettings,
+        workspaces: Workspaces,
+        sandbox: Sandbox,
+        network: Network,
     ) -> None:
         super().__init__(agent)
-        self._workspaces, self._sandbox = workspaces, sandbox
+        self._workspaces, self._sandbox, self._network = workspaces, sandbox, network
         self._quota = workspaces.quota
         self._slots = WeakValueDictionary[str, asyncio.Semaphore]()
         # A command has its own time limit. This one covers the wait for a sandbox too.
-        self._tools = [replace(t, timeout=3 * settings.command_seconds + 30) for t in self._tools]
+        bash = replace(self._tools[0], timeout=3 * settings.command_seconds + 30)
+        schema = bash.spec["input_schema"]
+        schema = schema | {"properties": {"command": schema["properties"]["command"]}}
+        self._tools = [bash]
+        self._offline = [
+            replace(bash, spec=bash.spec | {"description": OFFLINE, "input_schema": schema})
+        ]
 
     def tools(self, policy: Policy) -> Sequence[Tool]:
         known = self._sandbox.known
-        return () if known and known.fault and not policy.privileged else self._tools
+        if known and known.fault and not policy.privileged:
+            return ()
+        return self._tools if self._network.is_open(policy) else self._offline
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         await self._sandbox.found()
@@ -130,15 +147,24 @@ class Shell(Feature):
         return Job(["bash", "-c", command], root, writes and not confined, INSIDE, masked, binds)
 
     @tool(offline=True)
-    async def bash(self, ctx: Context, command: str) -> Result:
-        """Run a command in the workspace. No network; nothing keeps running afterwards."""
+    async def bash(self, ctx: Context, command: str, hosts: list[str] = []) -> Result:  # noqa: B006
+        """Run a command in the workspace; nothing keeps running afterwards. pip install works. To
+        reach any other host, name it in `hosts`, which may ask an owner."""
         workspaces = self._workspaces
         await self._notice_private(ctx, command)
+        await self._sandbox.found()
+        proxy = self._network.for_command(ctx, hosts_in(hosts))
         async with self._slots.setdefault(ctx.person, asyncio.Semaphore(MAX_EACH)):
             if ctx.room.group:
-                outcome, notes = await self._run_in_group(ctx, command)
+                outcome, notes = await self._run_in_group(ctx, command, proxy)
             else:
-                outcome, notes = await self._run(ctx, command, exclusive=False), []
+                outcome, notes = await self._run(ctx, command, proxy), []
+        notes += [*proxy.faults][:5] if proxy else []
+        if _NO_NETWORK.search(outcome.output):
+            if ctx.turn.private:
+                notes.append(PRIVATE_TURN)
+            elif proxy:
+                notes.append("The only way out is the proxy in $https_proxy.")
         if "Read-only file system" in outcome.output:
             if _only_looks(ctx, command):
                 notes.append("To change the group's files, start with: true &&")
@@ -148,20 +174,22 @@ class Shell(Feature):
                 notes.append(f"To ask leave to change it, start with: cd '{opened}' && true &&")
         return CommandResult.of(command, outcome, *notes)
 
-    async def _run_in_group(self, ctx: Context, command: str) -> tuple[Outcome, list[str]]:
+    async def _run_in_group(
+        self, ctx: Context, command: str, proxy: Proxy | None
+    ) -> tuple[Outcome, list[str]]:
         """Commands that write take turns, so that each change has one author. Reading, and the file
         tools, go on meanwhile."""
         root, shares = self._workspaces.root(ctx), self._workspaces.shares
         base, meanwhile = ctx.scope.shared.workspace, dict[str, str]()
         if _only_looks(ctx, command):
             named = await asyncio.to_thread(unseen.named_in, command, root)
-            outcome = await self._run(ctx, command, exclusive=False)
+            outcome = await self._run(ctx, command, None)
         else:
             async with file_lock(base.with_suffix(".commands")):
                 try:
                     await asyncio.to_thread(shares.set_runner, base, ctx.person)
                     await asyncio.to_thread(self._refuse_if_changed, ctx, command, root)
-                    outcome = await self._run(ctx, command, exclusive=False)
+                    outcome = await self._run(ctx, command, proxy)
                     named = await asyncio.to_thread(unseen.named_in, command, root)
                 finally:
                     meanwhile = await asyncio.to_thread(shares.set_runner, base, "")
@@ -183,13 +211,18 @@ class Shell(Feature):
                 name = encodable(str(path.relative_to(root)))
                 raise Problem(f"Not run: {name} has changed since you last looked. Read it again.")
 
-    async def _run(self, ctx: Context, command: str, *, exclusive: bool) -> Outcome:
+    async def _run(
+        self, ctx: Context, command: str, proxy: Proxy | None, *, exclusive: bool = False
+    ) -> Outcome:
         workspaces, runner = self._workspaces, (await self._sandbox.found()).runner
         workspaces.root(ctx)
         async with workspaces.locked(ctx.scope.shared.workspace, exclusive=exclusive):
             looks = _only_looks(ctx, command)
             before = None if looks else await asyncio.to_thread(self._measure, ctx, reuse=True)
             job = await asyncio.to_thread(self._job, ctx, command)
+            # Opening the way out takes a few milliseconds, which `ls` and its like are spared.
+            if proxy and not guard.only_reads(command):
+                job = replace(job, proxy=proxy.serve, env={**job.env, **INDEX_ENV})
             # Another command could swap a path that is about to be masked, or mounted by its name.
             racy = any(path != ctx.scope.shared.workspace / PRIVATE for path in job.masked)
             racy |= bool(ctx.folder) and (runner.mounts_by_path or workspaces.confined(ctx))
@@ -198,7 +231,7 @@ class Shell(Feature):
                 if not before:
                     return await self._sandbox.execute(job, allow_unconfined=False)
                 return await self._within_quota(ctx, job, before)
-        return await self._run(ctx, command, exclusive=True)
+        return await self._run(ctx, command, proxy, exclusive=True)
 
     def _measure(self, ctx: Context, *, reuse: bool = False) -> Usage:
         if ctx.room.group:

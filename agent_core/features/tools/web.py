@@ -1,7 +1,7 @@
 """Reads public web pages, and offers the API's own search."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from ipaddress import IPv6Address, ip_address, ip_network
 from typing import NamedTuple
 
@@ -44,6 +44,13 @@ def may_fetch(address: str, own: Iterable[str] = (), allowed: Iterable[str] = ()
     return unicast and ip.is_global and not any(ip in network for network in closed)
 
 
+async def address_guard(allowed: Iterable[str]) -> Callable[[str], bool]:
+    """`may_fetch`, with this machine's addresses as they are now."""
+    # In a home's IPv6 network, the other devices have public addresses too.
+    own = [f"{ip}/64" if ":" in ip else ip for ip in await asyncio.to_thread(own_addresses)]
+    return lambda address: may_fetch(address, own, allowed)
+
+
 class WebTools(Feature):
     def __init__(self, agent: Core, settings: ToolSettings) -> None:
         super().__init__(agent)
@@ -80,12 +87,10 @@ class WebTools(Feature):
     async def _get(self, url: str) -> Fetched:
         import aiohttp
 
-        # In a home's IPv6 network, the other devices have public addresses too.
-        own = [f"{ip}/64" if ":" in ip else ip for ip in await asyncio.to_thread(own_addresses)]
-        refused = []
+        may_reach, refused = await address_guard(self._allowed), []
 
         def guard(address: str) -> bool:
-            if not (passes := may_fetch(address, own, self._allowed)):
+            if not (passes := may_reach(address)):
                 refused.append(address)
             return passes
 
