@@ -10,6 +10,7 @@ from agent_core import audit
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
+from agent_core.features.memory.memories import Memories, Note
 from agent_core.features.memory.memory import Memory
 from agent_core.groups.group import Group, memberships_of
 from agent_core.groups.transcript import Transcript
@@ -40,7 +41,7 @@ class Erase(Feature):
     def __init__(self, agent: Core, memory: Memory, people: People) -> None:
         super().__init__(agent)
         self._memory, self._people = memory, people
-        self._asked = agent.store.space("erasures")  # by lane, when it was last asked to confirm
+        self._asked = agent.store.space("erasures")  # by account and chat: when it was last asked
 
     @command(
         "export",
@@ -49,7 +50,8 @@ class Erase(Feature):
         personal=True,
     )
     async def export(self, ctx: Context, arguments: str) -> str:
-        text = await self._memory.as_markdown(ctx, private=True)
+        added = [note async for note in self._memories_in_groups(ctx)]
+        text = await self._memory.as_markdown(ctx, private=True, more=added)
         await ctx.chat.send_file("MEMORY.md", text.encode())
         part, size, number = list[str](), 0, 1
         async for paragraph in self._everything_said(ctx):
@@ -68,17 +70,34 @@ class Erase(Feature):
         for scope in [ctx.scope] if ctx.room.group else await ctx.scope.places():
             async for paragraph in _conversations(replace(ctx, scope=scope)):
                 yield paragraph
+        async for group, account in self._groups(ctx):
+            async for paragraph in _posts(ctx, group, account):
+                yield paragraph
+
+    async def _memories_in_groups(self, ctx: Context) -> AsyncIterator[Note]:
+        for scope in () if ctx.room.group else await ctx.scope.places():
+            if scope.place != ctx.scope.place:  # format 1 gave each person their own in a group
+                async for note in Memories(ctx, scope).everything():
+                    yield note
+        async for group, account in self._groups(ctx):
+            async for note in Memories(ctx, group).everything():
+                if note.account == account:
+                    yield note
+
+    async def _groups(self, ctx: Context) -> AsyncIterator[tuple[Scope, str]]:
+        """This one, or from a direct chat all, each with the person's account there."""
         for account in await self._people.accounts_of(ctx.person):
             async for place, _ in memberships_of(self.agent.store, account).scan():
                 if not ctx.room.group or place == ctx.room.place:
-                    async for paragraph in _posts(ctx, ctx.scope.at(place), account):
-                        yield paragraph
+                    yield ctx.scope.at(place).shared, account
 
     @command("erase", "Erase everything that I keep about you; asks first", repeatable=True)
     async def erase_me(self, ctx: Context, arguments: str) -> str:
-        group, asked = ctx.room.group, await self._asked.get(ctx.origin.lane) or 0
+        # Not by thread: on Slack, each message in a channel begins one of its own.
+        group, asker = ctx.room.group, f"{ctx.actor.account}:{ctx.room.chat}"
+        asked = await self._asked.get(asker) or 0
         if not is_confirmed(arguments) or time.time() > asked + CONFIRM_SECONDS:
-            await ctx.commit(self._asked.put(ctx.origin.lane, time.time(), CONFIRM_SECONDS))
+            await ctx.commit(self._asked.put(asker, time.time(), CONFIRM_SECONDS))
             what = (
                 "your words in this group and my answers to them, and the memories, files and "
                 "schedules that you added here (a direct message erases all)"
@@ -104,7 +123,7 @@ class Erase(Feature):
             ctx,
             ctx.person,
             ctx.scope.at(place).drop(),
-            self._asked.delete(ctx.origin.lane),
+            self._asked.delete(asker),
             audit.record(ctx, "admin", "erase oneself in a group" if group else "erase oneself"),
             place=place,
         )

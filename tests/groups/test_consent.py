@@ -2,6 +2,9 @@
 
 import re
 
+import pytest
+
+from agent_core.store import ops
 from tests.groups.helpers import on
 from tests.memory.helpers import idle, send
 from tests.simulators.discord_api import Discord
@@ -155,3 +158,37 @@ async def test_export_has_ones_own_words_alone_and_goes_to_oneself(anywhere, tal
     data = b"".join(file.data for post in group.platform.posts[direct] for file in post.files)
     assert b"walrus" in data and b"tusk" in data and b"narwhal" not in data
     assert not any(post.files for post in group.platform.posts[said.chat])
+
+
+async def test_an_erasure_can_be_confirmed_in_the_channel_where_it_was_asked_for(anywhere, talk):
+    group = await (await talk(anywhere)).open()
+    await group.command(2, "/erase")
+    assert "To confirm" in await group.command(2, "/erase yes", group=2)
+    assert "Erased" in await group.command(2, "/erase yes")
+
+
+async def test_export_in_a_direct_chat_has_the_memories_that_one_added_to_groups(world, talk):
+    group = await (await talk(world)).open()
+    await group.command(3, "/remember The flipper is wet")
+    await group.command(4, "/remember The horn is long")
+    await send(world, group.gateway, 3, "/export")
+    data = b"".join(
+        file.data for post in group.platform.posts[world.chats[3]] for file in post.files
+    )
+    assert b"flipper" in data and b"horn" not in data
+
+
+@pytest.mark.parametrize(("tool", "to"), [("tell", "to"), ("remember", "group")])
+async def test_erase_finds_what_was_shared_by_someone_who_was_only_overheard(world, talk, tool, to):
+    """Such a member is forgotten after a month, and what they shared is not."""
+    group = await (await talk(world)).open()
+    await group.say(3, "good morning")
+    await world.use_tool(3, tool, **{to: "G1", "text": "The flipper is wet"})
+    await idle(group.gateway)
+    assert "flipper" in await group.view()
+    store = group.gateway.store
+    expiring = [record async for record in store.dump() if "member" in record.get("space", "")]
+    await store.commit(*(ops.delete(r["space"], r["key"]) for r in expiring if r["ttl"]))
+    for line in ("/erase", "/erase yes"):
+        await send(world, group.gateway, 3, line)
+    assert "flipper" not in await group.stored()

@@ -8,6 +8,7 @@ from contextlib import suppress
 from agent_core.context import Context
 from agent_core.feature import Core, Feature, Question, Sent
 from agent_core.features.groups.window import as_messages, open_window, room_of
+from agent_core.groups.group import Group
 from agent_core.groups.lines import Lines
 from agent_core.groups.reach import GROUP_NAMES, Reach
 from agent_core.groups.transcript import MAX_COUNTED, Post, Row, Transcript, next_key
@@ -122,6 +123,8 @@ async def _add_once(ctx: Context, transcript: Transcript, post: Post) -> None:
     with suppress(RightsLost):  # it must not outlive an erasure
         if not await transcript.ids.get(ctx.turn.id):
             await ctx.commit(*transcript.put(next_key(), post))
+            if not ctx.turn.asked:  # no question has made them a lasting member, whom /erase finds
+                await Group(ctx.scope).update_member(post["account"], asked=True)
 
 
 async def _tools_used(conversation: Conversation) -> str:

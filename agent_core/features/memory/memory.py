@@ -81,7 +81,9 @@ class Memory(Feature):
         )
         if shared := group or ctx.room.group:
             note.account = group.account if group else ctx.actor.account
-            member = await Group(group.scope if group else ctx.scope).member(note.account)
+            there = Group(group.scope if group else ctx.scope)
+            if not (member := await there.member(note.account)).get("asked"):
+                await there.update_member(note.account, asked=True)  # so that /erase finds it
             note.name = member.get("name", "")
         elif (state := ctx.turn.state) and not ctx.depth:
             note.conversation, note.turn = state.id, state.run["start"]
@@ -146,11 +148,11 @@ class Memory(Feature):
             await ctx.commit(*used)
         return "\n".join(lines.values())
 
-    async def as_markdown(self, ctx: Context, *, private: bool = False) -> str:
+    async def as_markdown(
+        self, ctx: Context, *, private: bool = False, more: Iterable[Note] = ()
+    ) -> str:
         """`private` includes the private memories, for the person's own eyes."""
-        notes = [note async for note in Memories(ctx, ctx.scope).everything()]
-        if ctx.room.group:
-            notes += [n async for n in Memories(ctx).everything() if n.account == ctx.actor.account]
+        notes = [note async for note in Memories(ctx, ctx.scope).everything()] + [*more]
         notes = [note for note in notes if private or not note.private]
         return await asyncio.to_thread(markdown.render, notes)
 
