@@ -12,6 +12,7 @@ from agent_core.features.extensions.mcp.servers import McpServers
 from agent_core.features.extensions.plugins import Plugins
 from agent_core.features.extensions.skills import Skills
 from agent_core.features.groups.conversation import GroupConversation
+from agent_core.features.groups.files import PostedFiles
 from agent_core.features.groups.reading import GroupReading
 from agent_core.features.learning.growth import Growth
 from agent_core.features.learning.lessons import Lessons
@@ -113,7 +114,7 @@ class BuiltIn:
             *(FileTools(agent, workspaces, group_files), WebTools(agent, settings)),
             Attachments(agent, settings, workspaces, agent.ledger),  # read before a turn is routed
             DocumentReading(agent, self.memory.finder.library, self.reach),
-            GroupReading(agent, self.reach, workspaces),
+            *(GroupReading(agent, self.reach), PostedFiles(agent, self.reach, workspaces)),
             *(PrivateTurns(agent), router, Thinking(agent, router), self.spending),
             # Only now is it settled whether the turn is private, on which all of these depend.
             *(SaveAttachments(agent, workspaces), group_files),

@@ -4,7 +4,7 @@ from agent_core.catalog import LOCAL
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
-from agent_core.features.groups.window import FRESH
+from agent_core.features.groups.window import start_afresh
 from agent_core.groups.transcript import next_key
 from agent_core.history.conversation import (
     CURRENT,
@@ -44,9 +44,9 @@ class Conversations(Feature):
         lane = ctx.origin.lane
         unread = " I did not read the words after /new: send them by themselves." * bool(arguments)
         if ctx.room.group:
-            emptied = (await Conversation.current(ctx)).discard()[:-1]
-            fresh = ctx.space(FRESH).put(lane, next_key(), GROUP_TURN_SECONDS)
-            await ctx.commit(*emptied, ctx.space(GROUP_TURNS).delete(lane), fresh)
+            await start_afresh(ctx)
+            emptied = (await Conversation.current(ctx)).discard()
+            await ctx.commit(*emptied, ctx.space(GROUP_TURNS).delete(lane))  # and its approvals
             return (
                 f"When I answer you here, I now start from this point. Others keep theirs.{unread}"
             )

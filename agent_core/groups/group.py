@@ -1,6 +1,6 @@
 """What is known of a group and of the people in it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -55,6 +55,12 @@ class Group:
 
     async def member(self, account: str) -> Member:
         return await self.members.get(account) or Member()
+
+    async def titles(self, threads: Sequence[str]) -> list[str | None]:
+        return await self.rooms.get_many([f"{thread} title" for thread in threads])
+
+    def entitle(self, thread: str | None, title: str) -> list[Op]:
+        return [self.rooms.put(f"{thread or ''} title", title[:200], OVERHEARD_SECONDS)] * bool(title)
 
     async def update(self, **changes: Unpack[About]) -> None:
         await self._change(

@@ -6,8 +6,10 @@ from datetime import datetime
 from agent_core.context import Context
 from agent_core.groups.transcript import Post
 from agent_core.privacy.label import is_marked
-from agent_core.util.text import clip, one_line
+from agent_core.store import Json
+from agent_core.util.text import clip, digest, one_line
 
+POSTED = "posted"
 KEPT_FROM_CLOUD = "(a private message, which you cannot see)"
 _REMARKS = {"bot": "a bot", "question": "to you", "told": "passed on by you"}
 
@@ -21,6 +23,11 @@ def may_see(ctx: Context, post: Post) -> bool:
     return ctx.turn.private or not (
         post.get("private") or is_marked(patterns, post["text"], *names)
     )
+
+
+def path_of(file: Json) -> str:
+    """Where tools find a file that was posted. Two of the same name have a folder each."""
+    return f"{POSTED}/{digest(file['ref'])[:4]}/{file['name']}"
 
 
 def plain_name(name: str) -> str:
@@ -70,7 +77,7 @@ class Lines:
             remarks = [where, _REMARKS.get(post["kind"]), "edited" * ("edited" in post)]
             said = ", ".join(filter(None, [*remarks, self._reply(post)]))
             head = f"{self.clock(post)} {speaker}{f' ({said}):' if said else ':'}"
-        files = (f"(file: {one_line(file['name'], 200)})" for file in post.get("files", ()))
+        files = (f"(file: {path_of(file)})" for file in post.get("files", ()))
         return " ".join([head, "\n  ".join(self.text(post, length).splitlines()), *files])
 
     def _reply(self, post: Post) -> str:

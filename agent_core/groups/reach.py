@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from agent_core.context import Ask, Context
 from agent_core.errors import Problem
-from agent_core.groups.group import Group, memberships_of
+from agent_core.groups.group import ABOUT, Group, memberships_of
 from agent_core.history.conversation import Conversation
 from agent_core.history.records import spoken
 from agent_core.store import Json
@@ -63,12 +63,14 @@ class Reach:
                 rows = await memberships_of(store, account).range(limit=MAX_LOOKED_AT)
                 found += [(wrote, place, account) for place, wrote in rows]
         groups: dict[str, Joined] = {}
-        for _, place, account in sorted(found, reverse=True)[:MAX_GROUPS]:
-            group = Group(ctx.scope.at(place))
-            about, member = await group.about(), await group.member(account)
+        latest = [(Group(ctx.scope.at(p)), a) for _, p, a in sorted(found, reverse=True)[:MAX_GROUPS]]
+        keys = [k for g, a in latest for k in ((g.about_space.name, ABOUT), (g.members.name, a))]
+        records = iter(await store.get_many(keys) if keys else ())
+        for group, account in latest:
+            about, member, place = next(records) or {}, next(records) or {}, group.scope.place
             if "chat" in about and (ctx.room.group or not member.get("left")):
                 room = Room(about["channel"], about["chat"], group=True)
-                name = about.get("name") or f"{room.channel}:{room.chat}"
+                name = about.get("name") or room.id
                 if any(name.casefold() == other.name.casefold() for other in groups.values()):
                     name += f" ({about.get('community') or room.channel} {place[-4:]})"
                 groups.setdefault(place, Joined(room, account, name, group.scope))
@@ -111,7 +113,7 @@ class Reach:
     async def find(self, ctx: Context, name: str) -> Joined:
         """One of `readable`, by its name, a part of that, or its id. Raises Problem."""
         groups, wanted = await self.listed(ctx), name.strip("#@`'\" ").casefold()
-        ids = {group: f"{group.room.channel}:{group.room.chat}".casefold() for group in groups}
+        ids = {group: group.room.id.casefold() for group in groups}
         meant = [g for g in groups if wanted in (g.name.lstrip("#").casefold(), ids[g])]
         meant = meant or [g for g in groups if wanted in g.name.casefold()]
         if ctx.room.group and not meant:

@@ -8,11 +8,14 @@ What was only overheard expires. Questions and answers stay until someone erases
 """
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal, NotRequired, TypedDict, cast
 
+from agent_core import entries
 from agent_core.groups.group import OVERHEARD_SECONDS
 from agent_core.store import Conflict, Json, Op
 from agent_core.store.base import LAST
@@ -36,6 +39,7 @@ class Post(TypedDict):
     rooms: list[str]  # its thread, and "" if it stands in the chat itself
     parent: NotRequired[str]  # the id of the post that it replies to
     files: NotRequired[list[Json]]  # as `Chat.download` takes them
+    copies: NotRequired[dict[str, str]]  # of those, by workspace path: when each was written
     edited: NotRequired[bool]
     private: NotRequired[bool]
     #: Of a question. Until its turn runs, nobody knows whether it is private.
@@ -69,7 +73,8 @@ def overheard(post: Post) -> bool:
 class Transcript:
     def __init__(self, scope: Scope) -> None:
         """`scope` is the group's, or anyone's within it."""
-        self._store, self.posts = scope.store, scope.shared.space("posts")
+        self._scope, self._store = scope.shared, scope.store
+        self.posts = scope.shared.space("posts")
         self._rooms, self.ids = self.posts.below("rooms"), self.posts.below("ids")
 
     def put(self, key: str, post: Post) -> list[Op]:
@@ -82,11 +87,22 @@ class Transcript:
         ]
 
     def delete(self, key: str, post: Post) -> list[Op]:
-        return [
+        steps = [
             self.posts.delete(key),
             *(self._rooms.delete(f"{room} {key}") for room in post["rooms"]),
             *(self.ids.delete(name) for name in post["ids"]),
         ]
+        if "copies" in post:
+            data = {"place": self._scope.place, "copies": post["copies"]}
+            steps.append(entries.job(entries.HOST, "remove_copies", data, where="background"))
+        return steps
+
+    async def note_copy(self, keys: Sequence[str], path: Path) -> None:
+        """A file of these posts was saved in the workspace, and is to go when they do."""
+        copy = {str(path.relative_to(self._scope.workspace)): str(os.lstat(path).st_mtime_ns)}
+        for key, post in await self.read(keys):
+            if post.get("files"):
+                await self.revise([key], {"copies": post.get("copies", {}) | copy})
 
     async def read(self, keys: Sequence[str]) -> list[Row]:
         return [row for row in zip(keys, await self.posts.get_many(keys), strict=True) if row[1]]

@@ -88,17 +88,13 @@ class Overhearing:
             if not (name in known or is_empty(post)) and may_keep(
                 post, about, members[post["account"]]
             ):
-                steps += transcript.put(next_key(), post)
+                steps += [transcript.ids.expect(name, None), *transcript.put(next_key(), post)]
                 newest[post["account"]], count = post, count + 1
         for account, post in newest.items():
             if post["kind"] == "heard":
                 now: Any = {"name": post["name"], "wrote": time.time(), "left": False}
                 steps += group.enrol(account, members[account], **now)
-        return [*steps, *self._title(group, room, messages[-1])], count
-
-    def _title(self, group: Group, room: Room, message: IncomingMessage) -> list[Op]:
-        key, title = f"{room.thread} title", message.thread_title[:200]
-        return [group.rooms.put(key, title, OVERHEARD_SECONDS)] if title else []
+        return [*steps, *group.entitle(room.thread, messages[-1].thread_title)], count
 
     async def addressed(
         self, origin: Origin, person: str, message: IncomingMessage, entry: Entry
@@ -127,7 +123,9 @@ class Overhearing:
                 await self._replied_to(group, stored or About(), message, entry)
             interrupts = followed and followed["account"] != account
             return steps + [group.rooms.delete(followed_in(room))] * bool(interrupts)
-        if self._follows and room.thread:
+        if member and member.get("ignored"):  # what they write next may be for the others
+            steps += [group.rooms.delete(followed_in(room))] * bool(followed)
+        elif self._follows and room.thread:
             follow = Followed(account=account, at=message.sent_at)
             steps.append(group.rooms.put(followed_in(room), follow, OVERHEARD_SECONDS))
         if message.parent:
@@ -135,8 +133,12 @@ class Overhearing:
         post = post_of(message, self._channel, LONGEST_QUESTION)
         post.update({"kind": "question", "state": "waiting"})
         post["files"] = [file for file in post.get("files", ()) if not file["quoted"]]
-        entry["said"] = key = next_key()
-        return [*steps, *Transcript(group.scope).put(key, post), *self._title(group, room, message)]
+        entry["said"], transcript = next_key(), Transcript(group.scope)
+        for name in post["ids"]:  # it may have been read back as talk a moment ago
+            steps.append(transcript.ids.expect(name, earlier := await transcript.ids.get(name)))
+            for row in await transcript.read([earlier] if earlier else []):
+                steps += transcript.delete(*row)
+        return [*steps, *transcript.put(entry["said"], post), *group.entitle(room.thread, message.thread_title)]
 
     async def _replied_to(
         self, group: Group, about: About, message: IncomingMessage, entry: Entry
@@ -159,7 +161,8 @@ class Overhearing:
                 keeping = group.enrol(post["account"], author, name=post["name"])
             own = parent.sender == message.sender  # they are being enrolled already
             key = key_at(min(post["at"], time.time() - 0.001), parent.post)
-            return [*(() if own else keeping), *transcript.put(key, post)]
+            once = transcript.ids.expect(parent.post, None)
+            return [*(() if own else keeping), once, *transcript.put(key, post)]
         if parent.sender != message.sender:
             entry["quoted"], entry["quoted_from"] = OPTED_OUT, ""
             entry["attachments"] = [f for f in entry.get("attachments", ()) if not f["quoted"]]
@@ -175,10 +178,13 @@ class Overhearing:
 
     async def deleted(self, room: Room, posts: Sequence[str]) -> None:
         transcript = Transcript(self._group(room).scope)
-        if not posts:
-            return await transcript.remove(lambda p: not room.thread or p["rooms"] == [room.thread])
-        rows = (await transcript.find(posts)).values()
-        return await self._store.commit(*(step for row in rows for step in transcript.delete(*row)))
+        if not (posts or room.thread):
+            return await self._store.commit(transcript.posts.drop())
+        rows = [*(await transcript.find(posts)).values()]
+        while rows or (not posts and (rows := await transcript.newest(room.thread or "", 250))):
+            await self._store.commit(*(step for row in rows for step in transcript.delete(*row)))
+            rows = []
+        return None
 
     async def left(self, room: Room, account: str) -> None:
         if await (group := self._group(room)).member(account):

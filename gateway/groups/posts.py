@@ -2,8 +2,8 @@
 
 import time
 from dataclasses import asdict
-from pathlib import PurePath
 
+from agent_core.features.tools.attachments import safe_name
 from agent_core.groups.group import About, Member
 from agent_core.groups.transcript import Post
 from agent_core.util import sanitize
@@ -14,8 +14,6 @@ LONGEST_OVERHEARD = 8000
 MAX_FILES = 20
 #: By account, when its person last erased everything, also for groups where we never heard them.
 ERASED_AT = "erased-at"
-#: What platforms call a file that has no name.
-NAMELESS = ("photo", "image", "voice", "voice-message", "audio", "video", "file", "unknown")
 
 
 def name_of(message: IncomingMessage) -> str:
@@ -43,11 +41,8 @@ def post_of(message: IncomingMessage, channel: str, length: int = LONGEST_OVERHE
     )
     if message.parent:
         post["parent"] = message.parent.post
-    for file in message.attachments[:MAX_FILES]:
-        name = PurePath(sanitize.clean(file.name)[-200:] or "file")
-        if name.stem in NAMELESS:
-            name = name.with_stem(f"{name.stem}-{message.post[-4:]}{len(post.get('files', ()))}")
-        post.setdefault("files", []).append(asdict(file) | {"name": name.name})
+    if files := message.attachments[:MAX_FILES]:
+        post["files"] = [asdict(f) | {"name": safe_name(sanitize.clean(f.name))} for f in files]
     return post
 
 

@@ -95,6 +95,7 @@ class _Reading:
         for message in theirs:
             post = post_of(message, self._channel)
             author, wanted = post["account"], post["at"] > self._oldest and not is_empty(post)
+            wanted = wanted and not about.get("off")  # it may have been turned off meanwhile
             if wanted and may_keep(post, about, members[author], erased[author]):
                 steps.append(transcript.ids.expect(message.post, None))
                 steps += transcript.put(keys[message.post], post)

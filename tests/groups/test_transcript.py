@@ -111,7 +111,7 @@ async def test_read_chat_goes_by_time_person_and_word_and_says_how_to_go_on(worl
 async def test_a_posted_file_stands_by_name_and_is_fetched_on_request(anywhere, talk):
     group = await (await talk(anywhere)).open()
     await group.say(3, "the menu", files=[File("menu.txt", "text/plain", b"leek soup")])
-    assert "(file: menu.txt)" in (seen := await group.view()) and "leek" not in seen
+    assert re.search(r"file: posted/\w+/menu.txt", seen := await group.view()) and "leek" not in seen
     assert "leek soup" in await group.tool(2, "read_file", path="menu.txt")
     assert "after using read_file menu.txt" in await group.view()
     assert "leek" not in await group.stored()

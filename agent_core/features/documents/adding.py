@@ -13,7 +13,7 @@ from agent_core import entries
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Ask, Block, Core, Feature, Question, command, job
-from agent_core.features.groups.reading import posted
+from agent_core.features.groups.files import posted
 from agent_core.features.memory.documents import Document
 from agent_core.features.memory.group_documents import alike
 from agent_core.features.memory.library import Source

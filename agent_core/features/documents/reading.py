@@ -3,7 +3,7 @@
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature
-from agent_core.features.groups.reading import posted
+from agent_core.features.groups.files import posted
 from agent_core.features.memory.folder import Folder
 from agent_core.features.memory.library import TOP, Library, Source
 from agent_core.features.tools.reading import page, readable

@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
 from agent_core.context import Context
 from agent_core.feature import Core, Feature, Question, Sent
+from agent_core.features.groups.reading import thread_names
 from agent_core.features.groups.window import as_messages, open_window, room_of
 from agent_core.groups.group import Group
 from agent_core.groups.lines import Lines
@@ -21,6 +23,7 @@ from agent_core.turn.rights import RightsLost
 from agent_core.util.text import as_data, one_line
 
 MAX_NAMED = 12
+MAX_THREADS, LOOKED_AT = 5, 100
 LOOK_SECONDS = 60  # between looks at which groups a person is in
 INSTRUCTIONS = (
     "You are in a group chat. Its newest posts come first, without the tool calls behind your "
@@ -42,28 +45,33 @@ class GroupConversation(Feature):
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         if not ctx.room.group:
-            await self.after_summary(ctx, question)
+            await self._name_their_groups(ctx, question)
             return
         transcript, turn = Transcript(ctx.scope), ctx.turn
         asked = await transcript.read(turn.asked)
-        changes: Json = {"state": "running", "private": turn.private}
+        changes: Json = {"state": "running"} | ({"private": True} if turn.private else {})
         if len(asked) == 1 and any(file["voice"] for file in asked[0][1].get("files", ())):
             changes["text"] = question.text
         _, (lines, rows, left_out) = await asyncio.gather(
-            transcript.revise(turn.asked, changes), self._lead(ctx, asked)
+            transcript.revise(turn.asked, changes), self._lead(ctx)
         )
         if left_out:
             count = f"{'Over ' * (left_out >= MAX_COUNTED)}{left_out:,}"
             question.notes.append(f"{count} earlier posts are not shown; read_chat has them.")
+        if elsewhere := await _other_threads(ctx):
+            question.notes.append(as_data("threads that only read_chat shows", elsewhere))
         people = {p["account"]: p["name"] for _, p in rows if p["kind"] in ("heard", "question")}
         if people:
             names = [lines.speaker(*person) for person in people.items()][-MAX_NAMED:]
             question.notes.append(as_data("lately active", " ".join(names)))
         if not turn.unattended:
             speaker = lines.speaker(ctx.actor.account, question.name)
-            question.notes.append(f"The message below is from {speaker}.")
+            question.notes.append(f"The message below is from {speaker}{', in a thread' * bool(room_of(ctx))}.")
 
     async def after_summary(self, ctx: Context, question: Question) -> None:
+        await self._name_their_groups(ctx, question)
+
+    async def _name_their_groups(self, ctx: Context, question: Question) -> None:
         """A direct conversation is told the names of the person's groups, and of any change."""
         if ctx.room.group or not ctx.turn.state:
             return
@@ -80,11 +88,11 @@ class GroupConversation(Feature):
 
     async def before_resume(self, ctx: Context) -> None:
         if ctx.room.group:
-            await self._lead(ctx, await Transcript(ctx.scope).read(ctx.turn.asked))
+            await self._lead(ctx)
 
-    async def _lead(self, ctx: Context, asked: list[Row]) -> tuple[Lines, list[Row], int]:
-        window, lines = await open_window(ctx, room_of(ctx, asked)), Lines(ctx)
-        ctx.turn.lead = as_messages(ctx, window.rows, lines)
+    async def _lead(self, ctx: Context) -> tuple[Lines, list[Row], int]:
+        window, lines = await open_window(ctx, room_of(ctx)), Lines(ctx)
+        ctx.turn.lead = as_messages(ctx, window, lines)
         if ctx.turn.state:
             ctx.turn.state.slow = window.slow
         return lines, window.rows, window.left_out
@@ -95,15 +103,31 @@ class GroupConversation(Feature):
         # A question that failed before it was looked at may have been meant for the local model.
         unread = any(post.get("state") == "waiting" for _, post in asked)
         private = is_private(ctx) or (unread and bool(ctx.settings.local_model))
+        label: Json = {"private": True} if private or any("private" in p for _, p in asked) else {}
         own = turn.state and turn.state.run.get("id") == turn.id and Conversation(ctx, turn.state)
-        work = [transcript.revise(turn.asked, {"state": "done", "private": private})]
+        if turn.optional and not sent.text:  # it was not meant for the assistant after all
+            work = [_only_overheard(ctx, asked, label)]
+        else:
+            work = [transcript.revise(turn.asked, {"state": "done"} | label)]
         if sent.said.strip():
-            post = _post(ctx, sent, asked) | {"private": private}
+            post = _post(ctx, sent, asked)
+            if label:
+                post["private"] = True
             if own and (used := await _tools_used(own)):
                 post["used"] = used
             work.append(_add_once(ctx, transcript, post))
         await asyncio.gather(*work)
-        return own.discard() if own and "problem" not in own.state.run else ()
+        return own.discard() if own else ()
+
+
+async def _other_threads(ctx: Context) -> str:
+    """Where else the group has been talking, by its newest posts."""
+    newest = await Transcript(ctx.scope).posts.range(limit=LOOKED_AT, reverse=True)
+    here = room_of(ctx)
+    counts = Counter(post["rooms"][0] for _, post in newest if here not in post["rooms"])
+    threads = [thread for thread, _ in counts.most_common(MAX_THREADS)]
+    names = await thread_names(ctx, ctx.scope, threads)
+    return "; ".join(f"{names[thread]}: {counts[thread]} new" for thread in threads)
 
 
 def _post(ctx: Context, sent: Sent, asked: list[Row]) -> Post:
@@ -117,6 +141,14 @@ def _post(ctx: Context, sent: Sent, asked: list[Row]) -> Post:
         text=sent.said,
         rooms=question["rooms"] if question else [ctx.room.thread or ""],
     )
+
+
+async def _only_overheard(ctx: Context, asked: list[Row], label: Json) -> None:
+    group, transcript = Group(ctx.scope), Transcript(ctx.scope)
+    await transcript.revise([key for key, _ in asked], {"kind": "heard", "state": "done"} | label)
+    opted_out = (await group.member(ctx.actor.account)).get("ignored")
+    if opted_out or not (await group.about()).get("announced"):
+        await ctx.scope.store.commit(*(step for row in asked for step in transcript.delete(*row)))
 
 
 async def _add_once(ctx: Context, transcript: Transcript, post: Post) -> None:

@@ -1,4 +1,4 @@
-"""Reads further back in a transcript: the `read_chat` tool, and the files that were posted."""
+"""Reads further back in a transcript, with the `read_chat` tool."""
 
 import re
 import time
@@ -18,14 +18,14 @@ from agent_core.groups.group import Group
 from agent_core.groups.lines import Lines, may_see, plain_name
 from agent_core.groups.reach import Joined, Reach
 from agent_core.groups.transcript import Post, Row, Transcript, key_at, moment_of
-from agent_core.privacy.label import make_private
+from agent_core.privacy.label import is_marked
 from agent_core.privacy.private_paths import path_is_private
 from agent_core.store import Json
 from agent_core.tool import Call, Result, Tool, tool
 from agent_core.turn.policy import Policy
+from agent_core.turn.scope import Scope
 
 MAX_CHARACTERS, LINE = 26_000, 40  # of one result; what a line takes beside its text
-MAX_FILES_BACK = 20_000  # posts
 UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -40,9 +40,9 @@ def _moment(ctx: Context, text: str) -> float:
 
 
 class GroupReading(Feature):
-    def __init__(self, agent: Core, reach: Reach, workspaces: Workspaces) -> None:
+    def __init__(self, agent: Core, reach: Reach) -> None:
         super().__init__(agent)
-        self._reach, self._workspaces = reach, workspaces
+        self._reach = reach
         self._rare = [replace(each, rare=True) for each in self._tools]
 
     def tools(self, policy: Policy) -> Sequence[Tool]:
@@ -83,42 +83,26 @@ class GroupReading(Feature):
                 return await _written(ctx, joined, sorted(rows, key=lambda row: row[0])) + more
         return await _written(ctx, joined, sorted(rows, key=lambda row: row[0]))
 
-    async def after_tool(self, ctx: Context, call: Call, result: Result) -> None:
-        """A file that was only posted is fetched when the model asks for it by name."""
-        path, offset = call.input.get("path"), call.input.get("offset") or 0
-        failed = ctx.room.group and call.name == "read_file" and result.is_error
-        if failed and isinstance(path, str) and (file := await posted(ctx, Path(path).name)):
-            if path_is_private(self._workspaces.patterns(ctx), Path("/", file["name"])):
-                make_private(ctx, quietly=True)
-            data = await ctx.chat.download(file, MAX_BYTES)
-            read = await readable(ctx, data, offset if isinstance(offset, int) else 0)
-            result.text, result.blocks, result.note = read.text, read.blocks, read.note
-            result.is_error = False
 
-
-async def posted(ctx: Context, name: str, since: float = 0) -> Json | None:
-    """The newest file of that name in the group's transcript."""
-    looked = 0
-    async for page in Transcript(ctx.scope).pages(key_at(since)):
-        for _, post in page:
-            for file in post.get("files", ()):
-                if file["name"].casefold() == name.casefold() and may_see(ctx, post):
-                    return file
-        if (looked := looked + len(page)) >= MAX_FILES_BACK:
-            break
-    return None
+async def thread_names(ctx: Context, group: Scope, threads: list[str]) -> dict[str, str]:
+    """Each one's title, or else the start of the post that opened it."""
+    titles = await Group(group).titles(threads)
+    roots = await Transcript(group).find([thread for thread in threads if thread])
+    names = {"": "the main chat"}
+    for thread, title in zip(threads, titles, strict=True):
+        if not title and thread in roots and may_see(ctx, root := roots[thread][1]):
+            title = ctx.mask.secrets(root["text"][:1000])
+        if title and not ctx.turn.private and is_marked(ctx.settings.private_patterns, title):
+            title = ""
+        names.setdefault(thread, f'thread "{plain_name(title or thread)}"')
+    return names
 
 
 async def _written(ctx: Context, joined: Joined, rows: list[Row]) -> str:
-    """Each post of another thread says which."""
-    here = ctx.room.thread if ctx.room.group else None
-    threads = [*dict.fromkeys(post["rooms"][0] for _, post in rows if "" not in post["rooms"])]
-    titles = await Group(joined.scope).rooms.get_many([f"{thread} title" for thread in threads])
-    names = {
-        thread: "this thread" if thread == here else f"thread {plain_name(title or str(number))}"
-        for number, (thread, title) in enumerate(zip(threads, titles, strict=True), 1)
-    }
-    lines = Lines(ctx)
+    threads = [*dict.fromkeys(post["rooms"][0] for _, post in rows)]
+    names, lines = await thread_names(ctx, joined.scope, threads), Lines(ctx)
+    if ctx.room.group and ctx.room.thread:
+        names[ctx.room.thread] = "this thread"
     written = (
         lines.line(post, MAX_CHARACTERS, "" if "" in post["rooms"] else names[post["rooms"][0]])
         for _, post in rows

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypedDict
 from agent_core.context import Context
 from agent_core.groups.group import OVERHEARD_SECONDS, Group
 from agent_core.groups.lines import Lines, may_see
-from agent_core.groups.transcript import Row, Transcript
+from agent_core.groups.transcript import Row, Transcript, next_key
 from agent_core.history.records import text_block
 from agent_core.store import Json
 from agent_core.turn.state import is_slow
@@ -20,7 +20,8 @@ FEWEST, AT_FIRST, MOST = 50, 100, 130
 MAX_CHARACTERS = 80_000  # a cut leaves half of them
 LONGEST_POST, LONGEST_ANSWER = 4096, 12_000
 BEFORE_THREAD = 20  # posts of its chat that lead up to a short thread
-FRESH = "fresh"  # in a person's scope, by lane: the key from which they began anew
+FRESH = "fresh"  # in a person's scope, by chat or thread: the key from which they began anew
+THREAD = "--- Above is the channel. The thread that you are asked in begins here. ---"
 ELSEWHERE = "(I am answering the open questions above separately.)"
 
 
@@ -28,6 +29,7 @@ class Mark(TypedDict):
     """Of a chat or thread."""
 
     start: str  # the first key in view
+    kept: int  # how many posts the cut to there left
     at: float  # its last turn
     slow: bool  # its turns come minutes apart, so the cache is kept for an hour
 
@@ -36,11 +38,12 @@ class Window(NamedTuple):
     rows: list[Row]
     left_out: int
     slow: bool
+    thread_from: str  # the key of the post that opened the thread, if others precede it
 
 
-def room_of(ctx: Context, asked: list[Row]) -> str:
+def room_of(ctx: Context) -> str:
     """A question that opens a thread was asked in the chat, and is about what was said there."""
-    return "" if any("" in post["rooms"] for _, post in asked) else ctx.room.thread or ""
+    return "" if ctx.turn.opens_thread else ctx.room.thread or ""
 
 
 def _length(row: Row) -> int:
@@ -54,33 +57,40 @@ def _cut(rows: list[Row], most: int) -> list[Row]:
     return rows[-kept:]
 
 
+async def start_afresh(ctx: Context) -> None:
+    await ctx.commit(ctx.space(FRESH).put(f"in {room_of(ctx)}", next_key(), OVERHEARD_SECONDS))
+
+
 async def open_window(ctx: Context, room: str) -> Window:
     rooms, transcript, now = Group(ctx.scope).rooms, Transcript(ctx.scope), time.time()
     last: Mark | None = await rooms.get(name := f"{room} view")
-    start, gap = (last["start"], now - last["at"]) if last else ("", now)
+    start, kept, gap = (last["start"], last["kept"], now - last["at"]) if last else ("", 0, now)
     rows = await transcript.newest(room, MOST + 1, start)
-    if len(rows) < FEWEST and start:  # posts were taken out, or have expired
-        start, rows = "", await transcript.newest(room, MOST + 1)
+    if len(rows) < min(kept, FEWEST):  # posts were taken out, or have expired
+        start, kept, rows = "", 0, await transcript.newest(room, MOST + 1)
     if len(rows) > MOST or sum(map(_length, rows)) > MAX_CHARACTERS:
         rows = _cut(rows, FEWEST + len(ctx.turn.asked) if last else AT_FIRST)
-        start = rows[0][0]
+        start, kept = rows[0][0], len(rows)
     slow = is_slow(gap, bool(last and last["slow"]))
-    ctx.scope.store.send(rooms.put(name, Mark(start=start, at=now, slow=slow), OVERHEARD_SECONDS))
+    mark = Mark(start=start, kept=kept, at=now, slow=slow)
+    ctx.scope.store.send(rooms.put(name, mark, OVERHEARD_SECONDS))
     left_out = await transcript.count_before(room, start) if start else 0
+    thread_from = ""
     if room and (root := (await transcript.find([room])).get(room)):
         in_chat = "" in root[1]["rooms"] and not start
         before = await transcript.newest("", BEFORE_THREAD, end=root[0]) if in_chat else []
-        rows = [*dict([*before, root, *rows]).items()]
-    fresh = await ctx.space(FRESH).get(ctx.origin.lane) or ""
+        rows, thread_from = [*dict([*before, root, *rows]).items()], root[0] if before else ""
+    fresh = await ctx.space(FRESH).get(f"in {room}") or ""
     rows = [row for row in rows if row[0] >= fresh and row[0] not in ctx.turn.asked]
-    return Window([row for row in rows if row[1].get("state") != "waiting"], left_out, slow)
+    return Window([row for row in rows if row[1].get("state") != "waiting"], left_out, slow, thread_from)
 
 
-def as_messages(ctx: Context, rows: list[Row], lines: Lines) -> list[Json]:
+def as_messages(ctx: Context, window: Window, lines: Lines) -> list[Json]:
     """People's posts are data, and the assistant's are its own replies.
 
     A block ends before each question, since the turn that answered it left the cache there.
     """
+    rows = window.rows
     messages, pending, previous = list[Json](), list[str](), None
     last_open = next((key for key, post in reversed(rows) if post.get("state") == "running"), "")
 
@@ -96,6 +106,8 @@ def as_messages(ctx: Context, rows: list[Row], lines: Lines) -> list[Json]:
         messages.append({"role": "assistant", "content": [text_block(text)]})
 
     for key, post in rows:
+        if key == window.thread_from:
+            pending.append(THREAD)
         if post["kind"] == "answer" and may_see(ctx, post):
             asked = previous and previous["kind"] == "question" and previous["account"]
             if asked != post["account"] or "used" in post or not pending:

@@ -10,6 +10,8 @@ from agent_core.groups.reach import Joined
 from agent_core.groups.transcript import Post, Transcript, key_at
 
 MAX_SEARCHED = 150_000  # posts in one search, the newest first
+SEARCHED_FROM_OUTSIDE = 20_000  # by a direct chat's `recall`, which is seldom about a group
+ENOUGH_SEARCHED = 5000  # once one has all of the words
 MAX_TERMS = 12
 
 
@@ -37,13 +39,14 @@ async def find_posts(
     ctx: Context, group: Joined, query: str, most: int, effort: int
 ) -> list[tuple[float, Post]]:
     """The best matches among the newest `effort` posts. Of equal ones, the newer win."""
-    matcher, found = Matcher(query), list[tuple[float, Post]]()
+    matcher, found, searched = Matcher(query), list[tuple[float, Post]](), 0
     end = key_at(min(group.until, 2**35))
     async for page in Transcript(group.scope).pages(end=end):
         for key, post in page:
             if (share := matcher.share(post)) and key not in ctx.turn.asked and may_see(ctx, post):
                 found.append((share, post))
         found = sorted(found, key=lambda pair: -pair[0])[:most]
-        if (effort := effort - len(page)) <= 0 or (len(found) == most and found[-1][0] == 1):
+        searched, whole = searched + len(page), sum(share == 1 for share, _ in found)
+        if searched >= (ENOUGH_SEARCHED if whole else effort) or whole == most:
             break
     return found

@@ -16,11 +16,11 @@ from agent_core.features.memory.embeddings import Embedder, embed_new, near
 from agent_core.features.memory.index import Index, Scores, best, with_neighbours
 from agent_core.features.memory.library import Library
 from agent_core.features.memory.memories import Memories, Note
-from agent_core.features.memory.posts import MAX_SEARCHED, Matcher, find_posts
+from agent_core.features.memory.posts import MAX_SEARCHED, SEARCHED_FROM_OUTSIDE, Matcher, find_posts
 from agent_core.features.memory.settings import MemorySettings
 from agent_core.features.memory.tokenizer import wording
 from agent_core.features.tools.workspace import Workspaces
-from agent_core.groups.lines import plain_name
+from agent_core.groups.lines import path_of, plain_name
 from agent_core.groups.reach import Joined, Reach
 from agent_core.privacy.label import is_private
 from agent_core.turn.scope import Scope
@@ -107,7 +107,8 @@ class Search:
             hits += await self._from_before_sharing(ctx, query, most)
         groups = await self._reach.readable(ctx)
         for group in groups:
-            hits += await self._in_group(ctx, group, query, most, MAX_SEARCHED // len(groups))
+            effort = MAX_SEARCHED if ctx.room.group else SEARCHED_FROM_OUTSIDE // len(groups)
+            hits += await self._in_group(ctx, group, query, most, effort)
         for source in self.library.sources(ctx, groups):
             scores = await self._scores(source.documents.index, query, vector, spread=True)
             for found in await self.library.passages(ctx, source, scores, 10 * most):
@@ -130,7 +131,7 @@ class Search:
         for share, post in await find_posts(ctx, group, query, most, effort):
             who = "you said" if post["kind"] == "answer" else f"{plain_name(post['name'])} said"
             text = Matcher(query).excerpt(ctx.mask.secrets(post["text"]))
-            files = "".join(f" (file: {file['name']})" for file in post.get("files", ()))
+            files = "".join(f" (file: {path_of(file)})" for file in post.get("files", ()))
             hits.append(Hit(share, text, f"({ctx.when(post['at'])}, {who}) {text}{files}"))
         if ctx.room.group:
             return hits

@@ -63,7 +63,7 @@ class Recipients:
         if wanted.casefold() in ("", "me", ctx.actor.account.casefold()):
             return None
         rosters = await self.people(ctx)
-        groups = {f"{g.room.channel}:{g.room.chat}": g for g in rosters}
+        groups = {g.room.id: g for g in rosters}
         members = {account: m for known in rosters.values() for account, m in known.items()}
         names = {key: group.name.lstrip("#") for key, group in groups.items()}
         names |= {account: member["name"] for account, member in members.items()}
@@ -122,7 +122,7 @@ class Recipients:
 
 
 def _id(origin: Origin) -> str:
-    return f"{origin.room.channel}:{origin.room.chat}"
+    return origin.room.id
 
 
 def _joined(ctx: Context, via: Origin, account: str) -> Joined:

@@ -11,6 +11,7 @@ from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question
 from agent_core.features.tools.reading import page
 from agent_core.features.tools.workspace import Changed, Workspaces, holds
+from agent_core.groups.transcript import Transcript
 from agent_core.privacy.private_paths import PRIVATE
 from agent_core.tool import Call, Result
 from agent_core.util.text import digest, escaped
@@ -68,6 +69,7 @@ async def _store(ctx: Context, workspaces: Workspaces, name: str, data: bytes) -
         with suppress(Changed):
             if not os.path.lexists(place.path):
                 await workspaces.write(ctx, place, data, was=None)
+                await Transcript(ctx.scope).note_copy(ctx.turn.asked, place.path)
                 break
         if await asyncio.to_thread(holds, place.path, data):
             break
