@@ -125,6 +125,7 @@ class Capabilities:
     limits: Sequence[Limit] = ()
     max_upload: int = 0  # bytes
     edits: bool = False  # `send` can rewrite a post, which `edit_every` implies too
+    replies: bool = True  # within a thread too, `Part.reply_to` shows what a post answers
     whispers: bool = False  # `send` honours `Address.only_for`
     writes_first: bool = True  # it may write directly to someone who has never written to it
     follows_threads: bool = False  # in a thread, whoever it last answered needs no mention
@@ -278,7 +279,8 @@ class Channel(Protocol):
         raise ChannelError(f"{self.name} cannot carry files")
 
     async def describe(self, to: Address) -> Place:
-        return Place()
+        """By default it says that the channel hands over only what is addressed to the bot."""
+        return Place(blind=N_("This channel hands over nothing else."))
 
     async def history(self, to: Address) -> AsyncIterator[Sequence[IncomingMessage]]:
         """A group's chat or thread in pages, the newest page first and each in the order of time.

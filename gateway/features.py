@@ -49,6 +49,7 @@ from agent_core.loop.agent import Agent
 from agent_core.sandbox import Sandbox
 from gateway.config.settings import Settings
 from gateway.groups.consent import Consent
+from gateway.groups.following import Following
 from gateway.groups.opening import Opening
 from gateway.groups.personal_data import GroupErasure
 from gateway.groups.platforms import Platforms
@@ -118,7 +119,7 @@ class BuiltIn:
             *(PrivateTurns(agent), router, Thinking(agent, router), self.spending),
             # Only now is it settled whether the turn is private, on which all of these depend.
             *(SaveAttachments(agent, workspaces), group_files),
-            *(consent, Opening(agent, people, platforms, consent)),
+            *(consent, Opening(agent, people, platforms, consent), Following(agent, platforms)),
             *(self.persona, self.memory, MemoryCommands(agent, self.memory, contexts.upkeep)),
             Citing(agent, self.memory.finder, profiles.files),
             ManageDocuments(agent, self.memory.finder, workspaces, self.reach),

@@ -17,7 +17,7 @@ from agent_core.features.memory.index import terms_of
 from agent_core.features.memory.tokenizer import FOREIGN
 from agent_core.history.kept_files import PIECES, by_reference, piece_steps
 from agent_core.history.records import Record, answer_in, unanswered_searches
-from agent_core.store import Conflict, Op, Store, ops
+from agent_core.store import Conflict, Json, Op, Store, ops
 from agent_core.store.base import FORMAT, restore
 from agent_core.turn.origin import ACCOUNTS, LOCAL_OWNER, Origin
 from agent_core.util.text import digest
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 #: While a migration is unfinished, "from" is the format that it began with.
 MIGRATING = "migrating"
 ROLE = "upgrade"
+INTERRUPTED = "I was upgraded while I worked on that. Please check what was done, and ask again."
 #: The spaces of format 1 whose names or documents change. A plug-in's are left as they are.
 _CHANGED = re.compile(
     r"people/[^/]+/[^/]+/(?:history/[^/]+|conversations|seats|memory/items|search/items|lessons"
@@ -57,7 +58,8 @@ async def migrate(store: Store) -> None:
             lane = (
                 [ops.finish(record["lane"], len(record["entries"]))] if "entries" in record else []
             )
-            await store.commit(unfinished, *lane, *restore(_upgraded(record)))
+            record = await _without_begun_group_turn(store, _upgraded(record))
+            await store.commit(unfinished, *lane, *restore(record))
         await _recover_replies(store, unfinished)
         async for name in store.spaces():
             if index := _INDEX.fullmatch(name):
@@ -99,6 +101,30 @@ def _upgraded(value: Any) -> Any:
         is_label = name == "local" and not isinstance(inner, dict)
         new["private" if is_label else "lane" if name == "seat" else name] = inner
     return new
+
+
+async def _without_begun_group_turn(store: Store, record: Json) -> Json:
+    """A group's turn cannot go on from its person's own conversation. Starting it again would run
+    its tools twice, so its asker gets what it had said, or is told to ask again."""
+    first, progress = (record.get("entries") or [{}])[0], record.get("checkpoint") or {}
+    if first.get("kind") != "message" or progress.get("text") is not None:
+        return record
+    origin = (
+        first["origin"] if isinstance(first["origin"], Origin) else Origin.read(first["origin"])
+    )
+    account = await store.space(ACCOUNTS).get(origin.account)
+    if not (origin.room.group and account):
+        return record
+    theirs = store.space(f"people/{account['person']}/{origin.room.place}")
+    name = await theirs.below("current").get(origin.lane)
+    run = ((name and await theirs.below("conversations").get(name)) or {}).get("run", {})
+    if run.get("id") != first["id"]:
+        return record
+    rows = theirs.below(f"history/{name}").scan(f"{run['start']:08}")
+    said = run.get("problem") or answer_in([row async for _, row in rows])
+    text = said if run["done"] and said else f"{said}\n\n{INTERRUPTED}".strip()
+    ready = {"text": text, "entries": progress.get("entries") or 1, "private": run["private"]}
+    return record | {"checkpoint": progress | ready}
 
 
 async def _rewrite_documents(store: Store, unfinished: Op) -> None:

@@ -23,7 +23,7 @@ from gateway.features import BuiltIn
 from gateway.groups.platforms import Platforms
 from gateway.identity.contexts import Contexts
 from gateway.identity.people import People
-from gateway.inbound.admission import Admission
+from gateway.inbound.inbox import ChannelInbox
 from gateway.migrations import migrate
 from gateway.worker.dispatcher import Dispatcher
 from gateway.worker.presence import Presence
@@ -56,9 +56,9 @@ class Gateway:
         self._tasks: list[asyncio.Task[None]] = []
         self._closing = False
 
-    def inbox(self, watched: WatchedChannel) -> Admission:
+    def inbox(self, watched: WatchedChannel) -> ChannelInbox:
         access, contexts = self.features.access, self.contexts
-        return Admission(self.agent, self.settings, access, contexts, self.dispatcher, watched)
+        return ChannelInbox(self.agent, self.settings, access, contexts, self.dispatcher, watched)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run something until the gateway closes. Its failure is logged and harms nothing else."""

@@ -5,10 +5,8 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
 from agent_core.features.groups.window import start_afresh
-from agent_core.groups.transcript import next_key
 from agent_core.history.conversation import (
     CURRENT,
-    GROUP_TURN_SECONDS,
     GROUP_TURNS,
     INDEX,
     Conversation,

@@ -60,7 +60,9 @@ class Group:
         return await self.rooms.get_many([f"{thread} title" for thread in threads])
 
     def entitle(self, thread: str | None, title: str) -> list[Op]:
-        return [self.rooms.put(f"{thread or ''} title", title[:200], OVERHEARD_SECONDS)] * bool(title)
+        return [self.rooms.put(f"{thread or ''} title", title[:200], OVERHEARD_SECONDS)] * bool(
+            title
+        )
 
     async def update(self, **changes: Unpack[About]) -> None:
         await self._change(

@@ -63,7 +63,9 @@ class Reach:
                 rows = await memberships_of(store, account).range(limit=MAX_LOOKED_AT)
                 found += [(wrote, place, account) for place, wrote in rows]
         groups: dict[str, Joined] = {}
-        latest = [(Group(ctx.scope.at(p)), a) for _, p, a in sorted(found, reverse=True)[:MAX_GROUPS]]
+        latest = [
+            (Group(ctx.scope.at(p)), a) for _, p, a in sorted(found, reverse=True)[:MAX_GROUPS]
+        ]
         keys = [k for g, a in latest for k in ((g.about_space.name, ABOUT), (g.members.name, a))]
         records = iter(await store.get_many(keys) if keys else ())
         for group, account in latest:

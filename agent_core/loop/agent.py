@@ -140,9 +140,7 @@ class Agent:
         """This chat's conversation. Any other unfinished turn in it is closed first."""
         conversation = await Conversation.current(ctx)
         run = conversation.state.run
-        # In a group, only a turn that has just ended early is there to go on from.
-        recent = "problem" in run and conversation.state.updated > time.time() - 3600
-        if ctx.room.group and run and run["id"] != ctx.turn.id and not recent:
+        if ctx.room.group and run and run["id"] != ctx.turn.id:
             await ctx.commit(*conversation.discard())
         elif run.get("id") != ctx.turn.id and not run.get("done", True):
             earlier = Conversation(labelled(ctx, run["private"]), conversation.state)

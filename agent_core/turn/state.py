@@ -82,6 +82,7 @@ class Turn:
     mentions: Sequence[str] = ()  # the other accounts that the message names
     replied_to: str = ""  # the account whose message it replies to
     attachments: Sequence[Json] = ()  # its files and those replied to; see `Chat.download`
+    opens_thread: bool = False  # it was asked in the chat, and is answered in a new thread
     asked: Sequence[str] = ()  # the keys of its questions in the group's transcript
     lead: Sequence[Json] = ()  # in a group, the messages that precede the turn's own
     notifies: tuple[str, str] | None = None  # the user id and name that the answer mentions

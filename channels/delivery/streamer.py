@@ -169,7 +169,8 @@ class Streamer:
             parts[0] = replace(parts[0], reply_to=self.reply_to, mention=self.mention)
         for number, part in enumerate(parts[posted.parts :], posted.parts):
             post = posted.preview
-            if self._typing or not (post and self._shown and self._shown.text == part.text):
+            shown = post and self._shown and self._shown.text == part.text and not part.mention
+            if self._typing or not shown:
                 post = await outlet.post(to, part, f"{self._key}-{number}", post)
             posted.ids += [post] if to.group and post else []
             posted.preview, posted.parts = None, number + 1

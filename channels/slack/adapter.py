@@ -68,6 +68,7 @@ class Slack(HttpChannel[Api]):
             Limit(500, 60, "bot", ("hint",)),
         ),
         max_upload=50 * 2**20,
+        replies=False,
         whispers=True,
         follows_threads=True,
         history=True,

@@ -7,21 +7,20 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple, TypedDict
 
-from agent_core import audit
+from agent_core import audit, entries
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question, Sent, command, job
 from agent_core.features.groups.window import room_of
-from agent_core.groups.group import OVERHEARD_SECONDS, About, Group
+from agent_core.groups.group import About, Group
 from agent_core.groups.transcript import MAX_OVERHEARD, Post, Transcript, overheard
 from agent_core.privacy.label import is_marked
-from agent_core.store import Json, Op
+from agent_core.store import Json, Op, ops
 from agent_core.util.language import N_, english, joined, tr, translated
 from agent_core.util.sanitize import clean
 from agent_core.util.text import as_data, one_line
 from channels.base import ChannelError
-from gateway.groups.overhearing import Followed, followed_in
-from gateway.groups.platforms import Platforms
+from gateway.groups.platforms import Platforms, group_of
 from gateway.groups.reading_back import read_back
 from gateway.identity.people import People
 
@@ -33,7 +32,9 @@ _TERMS = N_(
     "me is kept until its author erases it. To be left out, mention me with /ignoreme."
 )
 NOTICES = {
-    "all": N_("*I read along in this chat, so that I can follow what is said.*"),
+    "all": N_(
+        "*I read along in this chat, and its recent past where I can, to follow what is said.*"
+    ),
     "threads": N_("*When I am called into a thread here, I read what was said in it.*"),
 }
 DEAF = "You see only what was said to you here, not the rest. Never guess at what you did not read."
@@ -68,12 +69,6 @@ def wish(arguments: str, usage: str) -> bool:
     return word == "on"
 
 
-def group_of(ctx: Context, name: str) -> Group:
-    if not ctx.room.group:
-        raise Problem(tr("Send /{name} in the group that it is meant for.", name=name))
-    return Group(ctx.scope)
-
-
 def _announce(ctx: Context, reads: str) -> str:
     """The notice, which the reply must hold: the reading begins once that is posted."""
     ctx.turn.announces = reads
@@ -86,18 +81,13 @@ class Consent(Feature):
         self._people, self._platforms = people, platforms
 
     async def hearing(self, ctx: Context, *, afresh: bool = False) -> Hearing:
-        """How things stand here. A group that has been closed loses what was overheard."""
+        """How things stand here."""
         group = Group(ctx.scope)
         here = None if afresh else await group.rooms.get(f"{ctx.room.thread or ''} place")
-        if not here or here["blind"]:
+        if not here:
             here = await self._describe(ctx, group) or here or Surroundings(topic="", blind="")
-        about = await group.about()
-        is_open = bool(await self._people.opens(about))
-        if about.get("announced") == "all" and not is_open:
-            await group.update(announced="")
-            await Transcript(ctx.scope).remove(overheard)
-            about["announced"] = ""
-        return Hearing(about, here, is_open)
+        is_open = await self.drop_if_closed(group)
+        return Hearing(await group.about(), here, is_open)
 
     async def _describe(self, ctx: Context, group: Group) -> Surroundings | None:
         room, about = ctx.room, await group.about()
@@ -118,17 +108,19 @@ class Consent(Feature):
             await group.update(**known)
         here = Surroundings(topic=one_line(clean(place.topic), 300), blind=place.blind)
         stored = here | {"blind": english(place.blind)}
-        steps = [group.rooms.put(f"{room.thread or ''} place", stored, DESCRIBE_EVERY)]
-        if title := place.thread_title[:200]:
-            steps.append(group.rooms.put(f"{room.thread} title", title, OVERHEARD_SECONDS))
-        await ctx.commit(*steps)
+        steps = [
+            group.rooms.put(
+                f"{room.thread or ''} place", stored, DESCRIBE_EVERY / (20 if place.blind else 1)
+            )
+        ]
+        await ctx.commit(*steps, *group.entitle(room.thread, place.thread_title))
         return here
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         if not ctx.room.group:
             return
-        now, thread = await self.hearing(ctx), ctx.room.thread
-        room = room_of(ctx, await Transcript(ctx.scope).read(ctx.turn.asked))
+        now = await self.hearing(ctx)
+        room = room_of(ctx)
         channel, address = await self._platforms.locate(ctx.room)
         announced, reads = now.about.get("announced"), now.wanted
         if reads == "threads" and not (room and channel.capabilities.history):
@@ -138,7 +130,7 @@ class Consent(Feature):
                 reads = ""
             else:
                 ctx.turn.notes.append(_announce(ctx, reads))
-        title = thread and await Group(ctx.scope).rooms.get(f"{thread} title")
+        (title,) = await Group(ctx.scope).titles([ctx.room.thread or ""])
         facts = {
             "group": now.about.get("name"),
             "in": now.about.get("community"),
@@ -162,12 +154,32 @@ class Consent(Feature):
         for reads in ("threads", "all"):
             if sent.announces == reads and (await self.hearing(ctx)).wanted == reads:
                 await group.update(announced=reads)
-        if sent.said and sent.ids and not ctx.room.thread:  # a thread under it replies to it
-            channel, _ = await self._platforms.locate(ctx.room)
-            if channel.capabilities.follows_threads:
-                under, anyone = replace(ctx.room, thread=sent.ids[0]), Followed(account="", at=0)
-                return [group.rooms.put(followed_in(under), anyone, OVERHEARD_SECONDS)]
+        if ctx.turn.asked and ctx.turn.announces and not sent.announces:
+            # The answer that was to say so went elsewhere, or nowhere, yet it has read back.
+            data = {"reads": ctx.turn.announces}
+            word = entries.entry("job", ctx.origin, name="announce", data=data, expendable=True)
+            return [ops.enqueue(f"{ctx.origin.lane}#notice", ctx.room.channel, word)]
         return ()
+
+    @job
+    async def announce(self, ctx: Context, data: Json) -> str:
+        told = (await Group(ctx.scope).about()).get("announced") == data["reads"]
+        return "" if told else _announce(ctx, data["reads"])
+
+    async def catch_up(self, ctx: Context, now: Hearing) -> None:
+        """Read back a chat whose notice is about to be posted, for those who ask from outside."""
+        channel, address = await self._platforms.locate(ctx.room)
+        if now.wanted == "all" and channel.capabilities.history:
+            await read_back(ctx, channel, replace(address, thread=room_of(ctx) or None), False)
+
+    async def drop_if_closed(self, group: Group) -> bool:
+        """Returns whether it is open. What it overheard while it was does not outlast that."""
+        about = await group.about()
+        is_open = "chat" in about and bool(await self._people.opens(about))
+        if about.get("announced") == "all" and not is_open:
+            await Transcript(group.scope).remove(overheard)
+            await group.update(announced="")
+        return is_open
 
     def notice(self, ctx: Context, now: Hearing) -> str:
         """What to add to a post about the group's set-up."""
@@ -183,7 +195,7 @@ class Consent(Feature):
             tr("Mention me to ask something, and /help lists what else I can do.")
             if now.open
             else tr(
-                "Before I can help everyone here, my owner has to mention me with /allow. Until "
+                "Before I can help everyone here, my owner has to reply to this with /allow. Until "
                 "then I answer only people that they have let in."
             )
         )
@@ -231,11 +243,6 @@ class Consent(Feature):
             "I no longer read what you say to others here, and have dropped what I had. What you "
             "say to me is still kept; /erase takes that out too."
         )
-
-    @command("leave", "In a thread: have me answer only when I am mentioned", repeatable=True)
-    async def leave(self, ctx: Context, arguments: str) -> str:
-        await ctx.commit(group_of(ctx, "leave").rooms.delete(followed_in(ctx.room)))
-        return tr("All right. Mention me when you want me here again.")
 
     @job
     async def trim_transcript(self, ctx: Context, data: Json) -> str:

@@ -6,12 +6,12 @@ from agent_core import audit
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
-from agent_core.groups.group import About
+from agent_core.groups.group import About, Group
 from agent_core.turn.rights import look_again
 from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import escaped
-from gateway.groups.consent import Consent, group_of, wish
-from gateway.groups.platforms import Platforms
+from gateway.groups.consent import Consent, wish
+from gateway.groups.platforms import Platforms, group_of
 from gateway.identity.people import People
 
 
@@ -68,7 +68,7 @@ class Opening(Feature):
         usage = joined(" ", [usage, wider.usage if wider else ""])
         on = wish(" ".join(word for word in words if not (wider and word in WHOLE)), usage)
         about = (await self._consent.hearing(ctx, afresh=True)).about
-        name, community = f"{room.channel}:{room.chat}", escaped(about.get("community", ""))
+        name, community = room.id, escaped(about.get("community", ""))
         if whole := wider if set(words) & set(WHOLE) else None:
             if not about.get("within"):
                 raise Problem(whole.unknown)
@@ -80,7 +80,11 @@ class Opening(Feature):
             audit.record(ctx, "admin", f"allow {name} {'on' if on else 'off'}"),
         )
         now = await self._consent.hearing(ctx)
+        if whole and not on:
+            for scope in await self.agent.scope("").places():
+                await self._consent.drop_if_closed(Group(scope))
         if on:
+            await self._consent.catch_up(ctx, now)
             head = (
                 tr(whole.opened, name=community)
                 if whole
@@ -91,7 +95,8 @@ class Opening(Feature):
             return self._why_open(still[0], about, wider)
         head = tr(whole.closed, name=community) if whole else tr("Now this group is closed.")
         rest = tr(
-            "I answer only people who were let in by name or role, and I do not read along here."
+            "I answer only people who were let in by name or role. I no longer read along, and "
+            "have dropped what I had overheard."
         )
         return joined(" ", [head, rest])
 

@@ -3,18 +3,19 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypedDict
+from typing import Any
 
 from agent_core import entries
 from agent_core.entries import Entry
 from agent_core.feature import Core
-from agent_core.groups.group import ABOUT, OVERHEARD_SECONDS, About, Group
+from agent_core.groups.group import ABOUT, About, Group
 from agent_core.groups.reach import GROUP_ACCOUNTS
 from agent_core.groups.transcript import MAX_OVERHEARD, Post, Transcript, key_at, next_key
 from agent_core.store import Conflict, Op
 from agent_core.turn.origin import Origin, Room
 from agent_core.turn.scope import DIRECT
 from channels.base import Channel, IncomingMessage
+from gateway.groups.following import Followed, follow, followed_in, next_turn
 from gateway.groups.posts import is_empty, may_keep, name_of, post_of, text_of
 from gateway.identity.people import People
 
@@ -22,17 +23,6 @@ HEARD = " heard"  # among a group's rooms, a counter of all the posts that were 
 LONGEST_QUESTION = 30_000
 TRIM_EVERY = 20_000  # posts
 OPTED_OUT = "[Its author has asked not to be read.]"
-
-
-class Followed(TypedDict):
-    """Who may go on in a thread without a mention."""
-
-    account: str  # or "" for whoever first replies to a post of the assistant's
-    at: float  # when they last called on the assistant
-
-
-def followed_in(room: Room) -> str:
-    return f"{room.thread} follows"
 
 
 class Overhearing:
@@ -57,14 +47,10 @@ class Overhearing:
             [(group.about_space.name, ABOUT), *((group.rooms.name, k) for k in (follows, HEARD))]
         )
         steps, taken = list[Op](), len(messages)
-        for place, message in enumerate(messages if followed else ()):
-            if message.author == "person" and message.sent_at >= followed["at"]:
-                if followed["account"] not in ("", f"{self._channel}:{message.sender}"):
-                    steps.append(group.rooms.delete(follows))
-                    break
-                if not message.aside:
-                    taken = place
-                    break
+        if followed and (found := next_turn(followed, self._channel, messages)) is None:
+            steps.append(follow(group, room, None))
+        elif followed:
+            taken = found or 0
         if taken and about and about.get("announced") == "all" and await self._people.opens(about):
             stored, count = await self._store_posts(group, about, room, messages[:taken])
             steps += [*stored, group.rooms.add(HEARD, {"posts": count})]
@@ -118,16 +104,16 @@ class Overhearing:
             ]
             about = About(channel=room.channel, chat=room.chat, around=around)
             steps += [group.about_space.expect(ABOUT, None), group.about_space.put(ABOUT, about)]
-        if entry["kind"] != "message":
+        asks, goes_on = entry["kind"] == "message", followed and followed["account"] == account
+        if self._follows and room.thread and (asks or not goes_on or entry["name"] == "ignoreme"):
+            # What someone who has opted out writes next may be meant for the others.
+            only = not asks or bool(member and member.get("ignored"))
+            whom = Followed(account=account, at=message.sent_at, commands_only=only)
+            steps.append(follow(group, room, whom))
+        if not asks:
             if message.parent and "quoted" in entry:  # its label or an opt-out binds its files
                 await self._replied_to(group, stored or About(), message, entry)
-            interrupts = followed and followed["account"] != account
-            return steps + [group.rooms.delete(followed_in(room))] * bool(interrupts)
-        if member and member.get("ignored"):  # what they write next may be for the others
-            steps += [group.rooms.delete(followed_in(room))] * bool(followed)
-        elif self._follows and room.thread:
-            follow = Followed(account=account, at=message.sent_at)
-            steps.append(group.rooms.put(followed_in(room), follow, OVERHEARD_SECONDS))
+            return steps
         if message.parent:
             steps += await self._replied_to(group, stored or About(), message, entry)
         post = post_of(message, self._channel, LONGEST_QUESTION)
@@ -138,7 +124,11 @@ class Overhearing:
             steps.append(transcript.ids.expect(name, earlier := await transcript.ids.get(name)))
             for row in await transcript.read([earlier] if earlier else []):
                 steps += transcript.delete(*row)
-        return [*steps, *transcript.put(entry["said"], post), *group.entitle(room.thread, message.thread_title)]
+        return [
+            *steps,
+            *transcript.put(entry["said"], post),
+            *group.entitle(room.thread, message.thread_title),
+        ]
 
     async def _replied_to(
         self, group: Group, about: About, message: IncomingMessage, entry: Entry

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
+from agent_core.context import Context
 from agent_core.errors import Problem
+from agent_core.groups.group import Group
 from agent_core.store import Store
 from agent_core.turn.origin import Origin, Room
 from agent_core.util.language import tr
@@ -11,6 +13,12 @@ from channels.base import Address, Channel, ChannelError
 from channels.delivery.outlet import Outlet
 from gateway.identity import moves
 from gateway.identity.people import People, direct_chat
+
+
+def group_of(ctx: Context, name: str) -> Group:
+    if not ctx.room.group:
+        raise Problem(tr("Send /{name} in the group that it is meant for.", name=name))
+    return Group(ctx.scope)
 
 
 class Platforms:

@@ -91,7 +91,9 @@ class Erase(Feature):
                 if not ctx.room.group or place == ctx.room.place:
                     yield ctx.scope.at(place).shared, account
 
-    @command("erase", "Erase everything that I keep about you; asks first", repeatable=True)
+    @command(
+        "erase", "Erase everything that I keep about you; asks first", repeatable=True, anyone=True
+    )
     async def erase_me(self, ctx: Context, arguments: str) -> str:
         # Not by thread: on Slack, each message in a channel begins one of its own.
         group, asker = ctx.room.group, f"{ctx.actor.account}:{ctx.room.chat}"

@@ -21,7 +21,8 @@ async def record(store: Store, channel: str, old: str, new: str) -> list[Op]:
     ]
 
 
-async def as_first_known(store: Store, room: Room) -> Room:
+async def room_of(store: Store, channel: str, address: Address) -> Room:
+    room = Room(channel, address.chat, address.thread, address.group)
     first = room.group and await store.space(FIRST_IDS).get(f"{room.channel}:{room.chat}")
     return replace(room, chat=first) if first else room
 

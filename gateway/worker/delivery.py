@@ -1,8 +1,6 @@
 """Where a lease's reply is posted, and the posting of it."""
 
 import logging
-from dataclasses import replace
-from functools import partial
 
 from agent_core.util.language import N_, tr
 from channels.base import Address, ChannelError, Misconfigured, TryAgain
@@ -15,20 +13,15 @@ log = logging.getLogger(__name__)
 
 PASSING = (TryAgain, Misconfigured)  # errors that time, or the operator, will mend
 FORWARDED = N_("*I can no longer post where this was meant to go.*")
-SENT_DIRECTLY = N_("That is for you alone, so I sent it to you directly.")
-NO_DIRECT_CHAT = N_(
-    "That is for you alone, and I cannot write to you directly. Open a direct chat with me and say "
-    "hello, then ask here again."
-)
 
 
 class Delivery:
     def __init__(self, lease: Lease, outlet: Outlet, address: Address, people: People) -> None:
-        self._lease, self.outlet, self._people = lease, outlet, people
+        self.lease, self.outlet, self.people = lease, outlet, people
         self._aim_at(address)
 
     def _aim_at(self, address: Address) -> None:
-        lease, key = self._lease, self._lease.first["id"]
+        lease, key = self.lease, self.lease.first["id"]
         if forwarded := lease.progress.forwarded_to:
             address = Address(forwarded[0], group=forwarded[1])
             key += "-g" if address.group else "-d"
@@ -37,40 +30,10 @@ class Delivery:
         if address.group and not forwarded:
             self.streamer.reply_to = lease.entries[-1].get("post", "")
 
-    async def direct_address(self) -> Address:
-        """Where only the asker reads. Raises ChannelError."""
-        account, channel = self._lease.origin.account, self.outlet.channel
-        if chat := (await self._people.record(account))["chat"]:
-            return Address(chat)
-        open_it = partial(channel.direct_chat, account.partition(":")[2])
-        return Address(await self.outlet.persist(self.address, None, open_it))
-
-    async def _post_to_asker(self) -> None:
-        """In a post that only they see, or else directly. The group never learns what it was."""
-        lease, progress, key = self._lease, self._lease.progress, self._lease.first["id"]
-        if progress.preview:
-            await self.streamer.finish("")
-        whispers, user = self.outlet.channel.capabilities.whispers, lease.origin.account
-        try:
-            to = replace(self.address, only_for=user.partition(":")[2])
-            to = to if whispers else await self.direct_address()
-            await Streamer(self.outlet, to, key, progress, lease.save).finish(progress.text or "")
-            word = "" if whispers else tr(SENT_DIRECTLY)
-        except ChannelError as error:
-            if isinstance(error, PASSING):
-                raise
-            word = tr(NO_DIRECT_CHAT)
-        if lease.first["kind"] in ("message", "command"):
-            in_group = Streamer(self.outlet, self.address, f"{key}-w", Posted(), lease.save)
-            in_group.reply_to = self.streamer.reply_to
-            await in_group.finish(word)
-
     async def post(self) -> None:
         """Raises ChannelError. What nobody is waiting for first goes from a thread that refuses it
         to the thread's chat, and from a group to the person: never to new readers."""
-        lease, progress = self._lease, self._lease.progress
-        if progress.personal and progress.text:
-            return await self._post_to_asker()
+        lease, progress = self.lease, self.lease.progress
         unasked = lease.first["kind"] == "job" or "progress" in lease.first
         unasked = unasked and not lease.first.get("expendable")
         while True:
@@ -79,7 +42,7 @@ class Delivery:
                 self.streamer.mention = progress.notifies if self.address.group else None
                 return await self.streamer.finish(f"{progress.text}{note}")
             except ChannelError as error:
-                to, account = self.address, await self._people.record(lease.origin.account)
+                to, account = self.address, await self.people.record(lease.origin.account)
                 elsewhere = to.thread or (to.group and account["chat"])
                 if isinstance(error, PASSING) or not (unasked and progress.text and elsewhere):
                     raise
@@ -90,7 +53,7 @@ class Delivery:
 
     async def apologise(self, text: str) -> bool:
         """Whether it reached the chat. It takes the place of a preview."""
-        lease = self._lease
+        lease = self.lease
         key, posted = f"{lease.first['id']}-sorry", Posted(lease.progress.preview)
         try:
             await Streamer(self.outlet, self.address, key, posted, lease.save).finish(tr(text))

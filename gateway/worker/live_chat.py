@@ -14,6 +14,7 @@ from gateway.worker.approvals import Approvals
 from gateway.worker.approvers import Target
 from gateway.worker.delivery import Delivery
 from gateway.worker.lease import Lease
+from gateway.worker.personal import direct_address
 
 
 def _quoted(thinking: str) -> str:
@@ -100,7 +101,7 @@ class LiveChat(Chat):
 
         try:
             if to.group and self._lease.progress.personal:
-                to = await self._delivery.direct_address()
+                to = await direct_address(self._delivery)
             await outlet.persist(to, "send", send)
         except ChannelError as error:
             raise Problem(tr("The file could not be sent: {error}", error=error)) from None

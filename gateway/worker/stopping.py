@@ -23,7 +23,7 @@ class Stopping(Feature):
     @command("stop", "Stop my answer to you; moderators add a name or `all`", repeatable=True)
     async def stop(self, ctx: Context, arguments: str) -> str:
         if not means_others(ctx, arguments):
-            if ctx.room.group and (arguments.lower() == "all" or ctx.turn.mentions):
+            if ctx.room.group and (arguments or ctx.turn.replied_to):
                 raise Problem(tr("Only an owner or a moderator can stop my answers to others."))
             return tr("No answer was being written.")
         whose = "" if arguments.lower() == "all" else await account_named(ctx, arguments)

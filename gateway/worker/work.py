@@ -11,7 +11,6 @@ from agent_core import entries
 from agent_core.billing.ledger import OverBudget
 from agent_core.context import Context
 from agent_core.errors import Problem
-from agent_core.feature import Sent
 from agent_core.loop.agent import Agent
 from agent_core.store import Claim, LeaseLost, Op
 from agent_core.turn.origin import Origin
@@ -29,6 +28,7 @@ from gateway.worker.approvals import Approvals
 from gateway.worker.delivery import PASSING, Delivery
 from gateway.worker.lease import Lease
 from gateway.worker.live_chat import LiveChat
+from gateway.worker.personal import post_to_asker
 from gateway.worker.set_aside import set_aside
 from gateway.worker.stops import STOPS, is_stop
 
@@ -166,7 +166,7 @@ class Work:
         )
         self._ctx = ctx
         LANGUAGE.set(ctx.language)
-        handlers.describe_turn(ctx.turn, lease.entries)
+        handlers.describe_turn(ctx.turn, lease.entries, ctx.room.thread)
         ctx.turn.private = progress.private and progress.text is not None
         approvals = Approvals(
             shared.people, shared.contexts, shared.outlets, shared.settings.approval_seconds
@@ -192,19 +192,8 @@ class Work:
                 await self._produce(ctx, chat, allowed)
             steps = await self._deliver(ctx, self._delivery) if self._delivery else []
         if ctx.room.group:
-            steps += await self._tell_features(ctx)
+            steps += await handlers.after_post(self._agent, ctx, lease)
         await lease.finish(*steps, *turn_log.ended(ctx, lease.entries, self._agent.features))
-
-    async def _tell_features(self, ctx: Context) -> list[Op]:
-        progress, sent, steps = self._progress, Sent(), list[Op]()
-        if progress.parts and progress.text and not (progress.personal or progress.forwarded_to):
-            whose = self._first.get("sender_name", "") if self.kind == "notice" else ""
-            said = progress.text[: progress.said]
-            sent = Sent(progress.text, said, progress.ids, whose, progress.announces)
-        for feature in self._agent.features.using["after_post"]:
-            with suppress(RightsLost):
-                steps += await feature.after_post(ctx, sent)
-        return steps
 
     def _is_void(self, ctx: Context) -> bool:
         """Work goes on with the rights that remain, unless its data was erased. A finished reply
@@ -292,7 +281,8 @@ class Work:
             return []
         self._phase = "" if ctx.rights.lost else "posting"
         try:
-            await delivery.post()
+            personal = self._progress.personal and self._progress.text
+            await (post_to_asker(delivery) if personal else delivery.post())
             return []
         except asyncio.CancelledError:
             if not self._take_cancellation(ctx):

@@ -7,11 +7,12 @@ import pytest
 from agent_core.store import ops
 from tests.groups.helpers import on
 from tests.memory.helpers import idle, send
+from tests.simulators.anthropic_api import Reply
 from tests.simulators.discord_api import Discord
 from tests.simulators.service import until
 from tests.simulators.slack_api import Slack
 from tests.simulators.telegram_api import Telegram
-from tests.simulators.world import OWNER
+from tests.simulators.world import OWNER, answer
 
 
 def members(world):
@@ -192,3 +193,49 @@ async def test_erase_finds_what_was_shared_by_someone_who_was_only_overheard(wor
     for line in ("/erase", "/erase yes"):
         await send(world, group.gateway, 3, line)
     assert "flipper" not in await group.stored()
+
+
+@on(Discord, Slack)
+async def test_what_passed_in_silence_was_only_overheard(anywhere, talk):
+    group = await (await talk(anywhere)).open(thread=True)
+    await group.ask(3)
+    anywhere.model.script = lambda call: Reply(text="NO_REPLY")
+    await group.say(3, "folks, my walrus is ill")
+    await idle(group.gateway)
+    anywhere.model.script = answer
+    await group.command(3, "/ignoreme")
+    await group.ask(3)
+    await group.unheard(3, "and so is my narwhal")
+    assert "walrus" not in await group.stored() and not anywhere.model_saw("narwhal")
+
+
+@on(Discord)
+async def test_closing_a_server_drops_the_talk_of_all_its_channels(anywhere, talk):
+    group = await talk(anywhere, allow="")
+    await group.command(OWNER, "/allow server")
+    group.where = {
+        "thread": await group.platform.start_thread(OWNER, 1, "aside", "hello", private=True)
+    }
+    await group.ask(2)
+    await group.say(7, "a walrus")
+    group.where = {"group": 1}
+    await group.command(OWNER, "/allow server off")
+    assert "walrus" not in await group.stored()
+
+
+@on(Discord, Slack)
+async def test_the_notice_is_posted_even_if_the_first_answer_is_not(anywhere, talk):
+    group = await talk(anywhere, monthly_budget=1e-6, model="sonnet")
+    await anywhere.ask(2)
+    await idle(group.gateway)
+    assert "I read along" in await group.command(2, "a question")
+
+
+@on(Slack)
+@pytest.mark.parametrize("in_thread", [False, True])
+async def test_an_erasure_can_be_confirmed_wherever_one_would(anywhere, talk, in_thread):
+    group = await (await talk(anywhere)).open()
+    asked = await group.platform.say(3, "/erase", group=1, mention=True)
+    await anywhere.told(asked, "To confirm")
+    where = {"thread": asked} if in_thread else {"group": 1, "mention": True}
+    await anywhere.told(await group.platform.say(3, "!erase yes", **where), "Erased")

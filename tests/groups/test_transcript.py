@@ -5,11 +5,13 @@ import random
 import re
 import time
 
+from agent_core.feature import Feature
 from agent_core.features.groups import window
 from agent_core.groups import transcript as transcripts
 from agent_core.groups.transcript import Transcript
 from agent_core.turn.origin import Room
 from gateway.groups import consent, overhearing
+from tests.conftest import need
 from tests.groups.helpers import on
 from tests.memory.helpers import idle
 from tests.simulators.anthropic_api import Reply
@@ -111,7 +113,9 @@ async def test_read_chat_goes_by_time_person_and_word_and_says_how_to_go_on(worl
 async def test_a_posted_file_stands_by_name_and_is_fetched_on_request(anywhere, talk):
     group = await (await talk(anywhere)).open()
     await group.say(3, "the menu", files=[File("menu.txt", "text/plain", b"leek soup")])
-    assert re.search(r"file: posted/\w+/menu.txt", seen := await group.view()) and "leek" not in seen
+    assert (
+        re.search(r"file: posted/\w+/menu.txt", seen := await group.view()) and "leek" not in seen
+    )
     assert "leek soup" in await group.tool(2, "read_file", path="menu.txt")
     assert "after using read_file menu.txt" in await group.view()
     assert "leek" not in await group.stored()
@@ -135,7 +139,7 @@ async def test_turns_run_side_by_side_and_each_answers_its_own_question(anywhere
     await anywhere.answered(slow, "A101")
     await idle(group.gateway)
     (post,) = (post for post in group.platform.posts[slow.chat] if "A101" in post.text)
-    assert post.reply_to == slow.id or group.platform.name == "slack"
+    assert post.reply_to == slow.id or f"<@{group.platform.user_id(2)}>" in post.text
     assert "You answered [Ada]:" in await group.view(4)
 
 
@@ -231,3 +235,53 @@ async def test_an_edit_in_a_direct_chat_is_put_to_the_model_which_may_let_it_pas
     await idle(gateway)
     assert "new wording" in anywhere.model.calls[-1].last_user_text
     assert len(anywhere.platform.posts[said.chat]) == 1
+
+
+async def test_long_answers_do_not_move_the_window_on_every_turn(world, talk):
+    group = await (await talk(world, model="sonnet")).open()
+    world.model.script = lambda call: answer(call, text=answer(call).text + " lorem ipsum" * 500)
+    written = [(await group.ask(2)).usage["cache_creation_input_tokens"] for _ in range(20)]
+    assert sum(tokens > 4000 for tokens in written) == 1
+
+
+@on(Discord, Slack)
+async def test_a_thread_is_marked_off_from_its_channel_which_is_told_of_it(anywhere, talk):
+    group = await (await talk(anywhere)).open()
+    await group.say(3, "lunch?")
+    root = await group.say(4, "move to Postgres?")
+    await group.say(3, "yes, on Saturday", group=None, thread=root)
+    assert re.search(r'thread "[^"]+": 1 new', await group.view())
+    seen = (await group.ask(2, group=None, thread=root)).all_text
+    assert re.search("(?s)lunch.*thread that you are asked in begins.*Postgres.*Saturday", seen)
+
+
+async def test_files_of_one_name_stay_apart_and_a_copy_goes_with_its_post(anywhere, talk):
+    need("bwrap")
+    group = await (await talk(anywhere)).open()
+    await group.ask(2, files=[File("rota.txt", "text/plain", b"Monday: Ada")])
+    said = await group.say(3, "corrected", files=[File("rota.txt", "text/plain", b"Monday: Ben")])
+    old, new = re.findall(r"posted/\w+/rota.txt", await group.view())
+    assert "Monday: Ada" in await group.tool(2, "read_file", path=old)
+    assert "Monday: Ben" in await group.tool(2, "bash", command=f"cat {new}")
+    assert "Monday: Ben" in (await anywhere.use_tool(2, "read_file", path=new))["content"]
+    if group.platform.name == "telegram":
+        await group.command(3, "/ignoreme")
+    else:
+        await group.platform.delete(said)
+    await until(lambda: len([*anywhere.home.rglob("rota.txt")]) == 1, what="the copy to go")
+
+
+async def test_a_private_question_stays_private_when_its_turn_is_set_aside(world, local, talk):
+    class Crashing(Feature):
+        async def before_turn(self, ctx, question):
+            assert "narwhal" not in question.text
+
+        async def after_post(self, ctx, sent):
+            assert ctx.turn.outcome != "set aside"
+            return ()
+
+    group = await (await talk(world, features=[Crashing])).open()
+    private = await group.say(3, "[@local] my walrus", mention=True)
+    await idle(group.gateway)
+    assert "set it aside" in await group.command(3, "and my narwhal", thread=private)
+    assert "narwhal" not in await group.view()

@@ -74,6 +74,8 @@ async def test_words_that_the_asker_did_not_type_need_their_approval(app, world,
 
 
 async def test_where_the_platform_will_not_say_nothing_newer_is_reached(app, world):
+    world.platform.hides_members = True
+    world.forgiven.append("CHAT_ADMIN_REQUIRED")
     await app()
     await family(world)
     await world.platform.set_status(1, "member")

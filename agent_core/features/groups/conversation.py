@@ -66,7 +66,9 @@ class GroupConversation(Feature):
             question.notes.append(as_data("lately active", " ".join(names)))
         if not turn.unattended:
             speaker = lines.speaker(ctx.actor.account, question.name)
-            question.notes.append(f"The message below is from {speaker}{', in a thread' * bool(room_of(ctx))}.")
+            question.notes.append(
+                f"The message below is from {speaker}{', in a thread' * bool(room_of(ctx))}."
+            )
 
     async def after_summary(self, ctx: Context, question: Question) -> None:
         await self._name_their_groups(ctx, question)

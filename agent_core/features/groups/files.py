@@ -36,7 +36,11 @@ async def _find(
     async for page in Transcript(group.scope if group else ctx.scope).pages(key_at(since), end):
         for key, post in page:
             for file in post.get("files", ()):
-                meant = path_of(file).startswith(folder[0]) if folder else file["name"].casefold() == name
+                meant = (
+                    path_of(file).startswith(folder[0])
+                    if folder
+                    else file["name"].casefold() == name
+                )
                 if meant and may_see(ctx, post):
                     return key, file
         if (looked := looked + len(page)) >= MAX_FILES_BACK:
@@ -84,7 +88,9 @@ class PostedFiles(Feature):
         for group in await self._reach.readable(ctx) if ctx.room.group or POSTED in path else ():
             if found := await _find(ctx, path, group=group):
                 if group.room.channel != ctx.room.channel:
-                    raise Problem(f"That file can be fetched only in a chat on {group.room.channel}.")
+                    raise Problem(
+                        f"That file can be fetched only in a chat on {group.room.channel}."
+                    )
                 data = await self._fetch(ctx, found[1])
                 read = await readable(ctx, data, offset if isinstance(offset, int) else 0)
                 result.text, result.blocks, result.note = read.text, read.blocks, read.note

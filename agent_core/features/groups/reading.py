@@ -5,23 +5,17 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from pathlib import Path
 
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature
 from agent_core.features.memory.posts import MAX_SEARCHED, Matcher
-from agent_core.features.tools.attachments import MAX_BYTES
-from agent_core.features.tools.reading import readable
-from agent_core.features.tools.workspace import Workspaces
 from agent_core.groups.group import Group
 from agent_core.groups.lines import Lines, may_see, plain_name
 from agent_core.groups.reach import Joined, Reach
 from agent_core.groups.transcript import Post, Row, Transcript, key_at, moment_of
 from agent_core.privacy.label import is_marked
-from agent_core.privacy.private_paths import path_is_private
-from agent_core.store import Json
-from agent_core.tool import Call, Result, Tool, tool
+from agent_core.tool import Tool, tool
 from agent_core.turn.policy import Policy
 from agent_core.turn.scope import Scope
 

@@ -82,7 +82,9 @@ async def open_window(ctx: Context, room: str) -> Window:
         rows, thread_from = [*dict([*before, root, *rows]).items()], root[0] if before else ""
     fresh = await ctx.space(FRESH).get(f"in {room}") or ""
     rows = [row for row in rows if row[0] >= fresh and row[0] not in ctx.turn.asked]
-    return Window([row for row in rows if row[1].get("state") != "waiting"], left_out, slow, thread_from)
+    return Window(
+        [row for row in rows if row[1].get("state") != "waiting"], left_out, slow, thread_from
+    )
 
 
 def as_messages(ctx: Context, window: Window, lines: Lines) -> list[Json]:

@@ -80,21 +80,22 @@ class MemoryCommands(Feature):
             lines += ["If one of these no longer holds, /forget it by its number:", ""]
         return "\n".join([*lines, *map(_shown, similar)])
 
-    @command("forget", "Have me forget a memory, by its number in /memory or by its words", personal=True)
+    @command("forget", "Have me forget a memory, by its number in /memory or by its words")
     async def forget(self, ctx: Context, arguments: str) -> str:
         request, private = arguments.lower().strip("`'\". "), labelled(ctx, private=True)
         if request in ("all", "everything", "me"):
             return await self.agent.features.commands["erase"].run(ctx, "")
-        scope = None
-        if ctx.room.group and request.startswith("own "):  # from before memories were shared
-            scope, request, arguments = ctx.scope, request[4:], arguments.strip("`'\" ")[4:]
+        if ctx.room.group and (own := re.fullmatch(r"own #?(\d{1,8})", request)):
+            # From before memories were shared, so the group is not shown its words.
+            found = await self._memory.remove(private, int(own[1]), scope=ctx.scope)
+            return "Forgotten." if found else self._forgot([])
         if not request:
             raise Problem("Add the memory's number from /memory, or some of its words.")
         if numbers := re.fullmatch(r"(?:#?\d{1,8}+[ ,]*+){1,100}", request):
-            gone = await self._memory.remove(private, *map(int, re.findall(r"\d+", request)), scope=scope)
+            gone = await self._memory.remove(private, *map(int, re.findall(r"\d+", request)))
             if gone or "#" in request:
                 return self._forgot(gone)
-        close = await Memories(private, scope).like(arguments, 10)
+        close = await Memories(private).like(arguments, 10)
         words = set(terms(arguments))
         meant = [note for note in close if wording(note.text) == wording(arguments)] or [
             note for note in close if words and words <= set(terms(note.text))
@@ -103,7 +104,7 @@ class MemoryCommands(Feature):
         if close and (numbers or len(meant) != 1):
             lines = map(_shown, meant or close)
             return "\n".join(["Which do you mean? Send /forget with their numbers.", "", *lines])
-        return self._forgot(await self._memory.remove(private, *(note.id for note in meant), scope=scope))
+        return self._forgot(await self._memory.remove(private, *(note.id for note in meant)))
 
     def _forgot(self, notes: list[Note]) -> str:
         if not notes:

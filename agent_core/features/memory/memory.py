@@ -27,6 +27,7 @@ from agent_core.history.conversation import numbered
 from agent_core.privacy.label import is_private
 from agent_core.store import Json, Op
 from agent_core.tool import tool
+from agent_core.turn.scope import Scope
 from agent_core.util.text import as_data, digest, tokens
 
 MAX_RELEVANT, MAX_IMPORTANT, MAX_RECENT, MAX_RECALLED = 5, 15, 5, 10
@@ -117,12 +118,12 @@ class Memory(Feature):
             await ctx.commit(*steps)
         return hits
 
-    async def remove(self, ctx: Context, *numbers: int) -> list[Note]:
+    async def remove(self, ctx: Context, *numbers: int, scope: Scope | None = None) -> list[Note]:
         """Forget these memories, and return those that existed."""
-        notes = await Memories(ctx).read(numbers)
+        notes = await Memories(ctx, scope).read(numbers)
         if not all(_may_remove(ctx, note, ctx.actor.account) for note in notes):
             raise Problem(OTHERS)
-        await Memories(ctx).save((), notes)
+        await Memories(ctx, scope).save((), notes)
         return notes
 
     async def entities(self, ctx: Context) -> dict[str, Counter[str]]:

@@ -16,7 +16,12 @@ from agent_core.features.memory.embeddings import Embedder, embed_new, near
 from agent_core.features.memory.index import Index, Scores, best, with_neighbours
 from agent_core.features.memory.library import Library
 from agent_core.features.memory.memories import Memories, Note
-from agent_core.features.memory.posts import MAX_SEARCHED, SEARCHED_FROM_OUTSIDE, Matcher, find_posts
+from agent_core.features.memory.posts import (
+    MAX_SEARCHED,
+    SEARCHED_FROM_OUTSIDE,
+    Matcher,
+    find_posts,
+)
 from agent_core.features.memory.settings import MemorySettings
 from agent_core.features.memory.tokenizer import wording
 from agent_core.features.tools.workspace import Workspaces
