@@ -72,6 +72,7 @@ postgres://user:password@localhost/db and postgres://ann:${PW}@db
 https://example.org:8080/@ann and git@example.org:ann/x.git
 docker run -u 1000:1000 -p 80:80 image
 docker login --password-stdin -u ann
+[Contact: Mum, +4915112345678]
 sort --key 2 a"""
 
 

@@ -89,7 +89,8 @@ _REMARKS = """
 _REMARK = re.compile(
     rf"(?i).{{0,3}}|[a-z]*(?:ed|ing|ly|passwd|password)|{'|'.join(_REMARKS.split())}"
 )
-_CARD = re.compile(r"(?<![\w.-])[2-6]\d{3}(?:[ -]?\d){9,15}(?![\d-])", re.ASCII)
+#: After a + it is a phone number, a tenth of which have a card's checksum.
+_CARD = re.compile(r"(?<![\w.+-])[2-6]\d{3}(?:[ -]?\d){9,15}(?![\d-])", re.ASCII)
 
 
 def keys_in(text: str) -> Iterator[Found]:
