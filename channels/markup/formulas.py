@@ -68,4 +68,5 @@ def _is_meant(kind: str, inside: str, closed: bool) -> bool:
     if kind == "brackets":  # these are also how a plain bracket is escaped
         return inside[0].isspace() and bool(_SCRIPT.search(inside) or (set_apart and "=" in inside))
     paired = sum(map(inside.count, "([")) == sum(map(inside.count, ")]"))
+    inside = inside.replace("\\%", "")
     return closed and paired and bool(_SCRIPT.search(inside) or _PLAIN.fullmatch(inside.strip()))

@@ -111,6 +111,8 @@ def test_escaped_text_is_shown_as_it_is(shown, scraps):
     [
         (r"x = \frac{-b \pm \sqrt{b^2-4ac}}{2a}", "x = (−b ± √(b² − 4ac))/(2a)"),
         (r"\frac12 x + 2\frac{1}{2} \div \dfrac{a}{b}", "(1/2)x + 2(1/2) ÷ (a/b)"),
+        (r"50\%", "50%"),
+        (r"p = 12.5\%", "p = 12.5%"),
         (r"2\frac{1}{2} + \frac{\frac{a}{b}}{c}", "2 1/2 + (a/b)/c"),
         (r"e^{i\pi} + x^{2n} y + 10^{-3} + {a+b}^2", "e^(iπ) + x²ⁿy + 10⁻³ + (a + b)²"),
         (r"\sqrt{2}x + \sqrt[3]{8} + \sqrt[n]{y}", "√2 x + ∛8 + (y)^(1/n)"),
