@@ -1,5 +1,6 @@
 import asyncio
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from dateutil.rrule import rrulestr
@@ -95,3 +96,9 @@ async def test_a_wrong_rule_is_refused_with_an_example(when):
 async def test_the_closest_runs_of_a_rule_are_found():
     rule = await recurrence.read("FREQ=DAILY;BYHOUR=0,23;BYMINUTE=1,59", NOW, BERLIN)
     assert recurrence.shortest_gap(rule, NOW, BERLIN) == 120
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
+async def test_a_course_of_pills_keeps_its_count_when_the_time_zone_changes(zone):
+    rule = await recurrence.read("FREQ=HOURLY;INTERVAL=8;COUNT=21", NOW, BERLIN)
+    assert len(await recurrence.upcoming(rule, NOW, ZoneInfo(zone), 30)) == 21

@@ -48,7 +48,7 @@ def is_rule(when: str) -> bool:
 async def read(when: str, now: float, zone: tzinfo) -> Json:
     """One of `clock.read`'s rules, or {"rrule": its days, "start": date, "times": of day}.
 
-    Those read here may be bounded by "after" and by "until", a local time, and have a "zone".
+    Those read here may be bounded by "after" and by "until", an ISO time, and have a "zone".
     """
     if not is_rule(when):
         return clock.read(when, now, zone)
@@ -103,7 +103,9 @@ def _read(when: str, now: float, zone: tzinfo) -> Json:
     ends = [until] if until else []
     if runs and (times := [*islice(_times(rule, before, zone), runs)]):
         ends.append(datetime.fromtimestamp(times[-1] + 1, zone))
-    return rule | {"until": min(ends).replace(tzinfo=None).isoformat()} if ends else rule
+    if ends:  # elapsed time does not move with the person's zone, so neither may its end
+        rule["until"] = min(ends).replace(tzinfo=zone if unit else None).isoformat()
+    return rule
 
 
 def _parts(when: str) -> dict[str, str]:
@@ -146,7 +148,8 @@ def _on_days(parts: dict[str, str], start: datetime | None, before: float, zone:
 
 def _times(rule: Json, now: float, zone: tzinfo) -> Iterator[float]:
     zone = ZoneInfo(rule["zone"]) if "zone" in rule else zone
-    end = datetime.fromisoformat(rule.get("until", "3000-01-01")).replace(tzinfo=zone).timestamp()
+    until = datetime.fromisoformat(rule.get("until", "3000-01-01"))
+    end = until.replace(tzinfo=until.tzinfo or zone).timestamp()
     if "rrule" in rule:
         for due in takewhile(lambda due: due <= end, _by_rule(rule, now, zone)):
             if due > max(now, rule.get("after", 0)):
