@@ -217,3 +217,10 @@ async def test_a_zone_without_summer_time_is_refused_with_a_city(world, app):
     for zone, city in (("EST", "New York"), ("PST", "Los Angeles"), ("UTC+2", "Berlin")):
         assert f"/timezone {city}" in await reply_to(world, 2, f"/timezone {zone}")
     assert "America/New_York" in await reply_to(world, 2, "/timezone New York")
+
+
+async def test_a_time_zone_is_found_by_a_large_city_or_a_country_with_one_time(app, world):
+    await app()
+    for place, zone in [("Beijing", "Shanghai"), ("India", "Kolkata"), ("Germany", "Berlin")]:
+        assert f"/{zone}" in await reply_to(world, 2, f"/timezone {place}")
+    assert "do not know" in await reply_to(world, 2, "/timezone Australia")

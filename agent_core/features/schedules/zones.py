@@ -1,11 +1,13 @@
-"""Finds the time zone that someone means by a city."""
+"""Finds the time zone that someone means by a city or a country."""
 
 import asyncio
 import re
+from datetime import datetime
 from functools import cache
-from zoneinfo import available_timezones
+from zoneinfo import ZoneInfo, available_timezones
 
 from agent_core.errors import Problem
+from agent_core.util.places import zones_by_country
 
 #: By abbreviation, a city that people often mean by it.
 CITIES = {
@@ -22,6 +24,20 @@ CITIES = {
     }.items()
     for short in shorts.split()
 }
+#: Large places that the time zone database names otherwise, or not at all.
+_ALSO = {
+    "Asia/Shanghai": "china beijing shenzhen guangzhou chengdu hangzhou 中国 北京 上海",
+    "Asia/Kolkata": "delhi new_delhi mumbai bangalore bengaluru chennai hyderabad",
+    "Asia/Tokyo": "osaka",
+    "America/New_York": "washington_dc boston philadelphia miami atlanta",
+    "America/Chicago": "houston dallas austin",
+    "America/Los_Angeles": "san_francisco san_diego seattle california",
+    "America/Sao_Paulo": "são_paulo rio_de_janeiro",
+    "Europe/Berlin": "munich münchen hamburg frankfurt cologne köln deutschland",
+    "Europe/London": "uk united_kingdom britain england manchester edinburgh",
+    "Europe/Madrid": "barcelona",
+    "Europe/Rome": "milan",
+}
 
 
 async def zone_named(words: str, command: str = "") -> str:
@@ -37,9 +53,21 @@ async def zone_named(words: str, command: str = "") -> str:
 
 @cache
 def _zones() -> dict[str, str]:
-    """Each zone by its name and by its city, in lower case."""
+    """Each zone by its name, its city, and its country if that has one time, in lower case."""
     # EST and GMT have no summer time, and Etc/GMT+2 is two hours behind.
     fixed = re.compile(r"localtime|[EMH]ST|(Etc/)?GMT.*")
     names = sorted(name for name in available_timezones() if not fixed.fullmatch(name))
     cities = {name.rpartition("/")[2].lower(): name for name in names if name[:4] != "Etc/"}
-    return cities | {name.lower(): name for name in names}
+    countries = {
+        country.lower().replace(" ", "_"): zones[0]
+        for country, zones in zones_by_country().items()
+        if len(set(map(_offsets, zones))) == 1
+    }
+    also = {place: zone for zone, places in _ALSO.items() for place in places.split()}
+    return also | countries | cities | {name.lower(): name for name in names}
+
+
+def _offsets(zone: str) -> tuple[str, ...]:
+    """From UTC, in winter and in summer."""
+    now = datetime.now(ZoneInfo(zone))
+    return tuple(f"{now.replace(month=month, day=1):%z}" for month in (1, 7))
