@@ -113,6 +113,7 @@ async def test_what_a_browser_shows_of_a_page_is_read(fetch):
         ("10<sup>3</sup> of H<sub>2</sub>O", "10<sup>3</sup> of H<sub>2</sub>O"),
         ('<a href="c">C</a> <a href="#d">D</a>', "[C](SITE/a/c) [D](#d)"),
         ('<head><base href="/e/"></head><a href="c">C</a>', "[C](SITE/e/c)"),
+        ('<meta http-equiv="Refresh" content="0; URL=c?d&amp;e">', "[It leads on to SITE/a/c?d&e]"),
     ]:
         assert await fetch(body) == read
     assert "left out" in await fetch("<div>" * 3000 + "deep")

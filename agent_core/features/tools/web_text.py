@@ -1,12 +1,18 @@
 """Reads what a web server sent as a browser would. It runs in a child process."""
 
+import html
 import re
+from contextlib import suppress
+from urllib.parse import urljoin
 
 from agent_core.features.tools import media
 
 MAX_HTML = 3_000_000  # bytes that are converted
 _META = re.compile(
     rb"""(?is)<!--.*?(?:-->|\Z)|<meta\s[^<>]{0,200}?charset\s*=\s*["']?\s*([\w.:-]+)"""
+)
+_REFRESH = re.compile(
+    r"""(?i)<meta\s(?=[^<>]{0,2000}?refresh)[^<>]{0,200}?\d\s*;\s*url\s*=\s*['"]?([^\s'"<>]+)"""
 )
 
 
@@ -36,8 +42,11 @@ def markdown(data: bytes, charset: str, url: str) -> str:
         # It would drop forms and sidebars, which can hold the opening hours or the whole page.
         preprocessing=PreprocessingOptions(enabled=False),
     )
-    result = convert(decoded(data[:MAX_HTML], charset, *declared), options)
+    result = convert(source := decoded(data[:MAX_HTML], charset, *declared), options)
     text = (result.content or "").strip().replace(f"]({url}#", "](#")  # links within the page
+    if onward := _REFRESH.search(source[: 2**16]):
+        with suppress(ValueError):  # it is no address
+            text = f"{text}\n[It leads on to {urljoin(url, html.unescape(onward[1]))}]".strip()
     if len(data) > MAX_HTML or any("depth" in str(warning.kind) for warning in result.warnings):
         return f"{text}\n[A part is left out: the page is too long or too deeply nested.]".strip()
     return text or "The page has no text without JavaScript."
