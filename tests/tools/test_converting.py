@@ -11,6 +11,7 @@ from PIL import Image
 
 from agent_core.features.extensions.mcp.adapt import result_of
 from agent_core.features.tools import media, office, pictures
+from tests.simulators.chat import File
 from tests.tools.samples import open_document, slides, word, workbook, zipped
 
 #: Blue, 128 by 64 pixels and marked as turned. Our library only decodes, so libheif made it.
@@ -92,6 +93,8 @@ async def test_a_sheet_behind_a_long_one_can_be_found(files):
 
 async def test_slides_are_numbered_as_they_are_shown_and_keep_their_notes(files):
     text = (await files(slides(("Welcome", "Smile"), ("Costs", "Hurry")))).text
+    text, _, legend = text.partition("[")
+    assert "> Smile" in text and "speaker's notes" in legend
     assert re.findall(r"\w+", text) == re.findall(
         r"\w+", "Slide 1 Welcome Smile Slide 2 Costs Hurry"
     )
@@ -208,3 +211,46 @@ async def test_the_files_in_an_mcp_result_are_read():
     assert result.text.count("Bring boots") == 1 and "王喆" in result.text
     assert "could not be read" in result.text and "left out" in result.text
     assert [block["type"] for block in result.blocks] == ["image"]
+
+
+@pytest.mark.parametrize(
+    ("zone", "encoding", "text"),
+    [
+        ("Europe/London", "cp1252", "Item,Price\r\nMilk,£3\r\n"),
+        ("UTC", "cp1252", "Item,Price\r\n" + "".join(f"Milk,£{n}\r\n" for n in range(1000))),
+        ("Europe/Prague", "cp1250", "Name,n\r\nPlzeň,3\r\n"),
+        ("Asia/Shanghai", "gbk", "Name,n\r\n王芳,3\r\n"),
+        ("Asia/Tokyo", "cp932", "Name,n\r\n東京,3\r\n"),
+        # Where there is enough to go by, it does not matter who asks.
+        ("Asia/Shanghai", "cp932", TABLES["cp932"]),
+        ("Asia/Tokyo", "cp1252", "Name,n\r\nMüller Köln,3\r\n"),
+        ("Europe/Berlin", "cp1250", TABLES["cp1250"]),
+    ],
+    ids=lambda value: value[:15],
+)
+async def test_a_table_with_few_accents_is_read_as_in_the_askers_country(
+    files, hands, zone, encoding, text
+):
+    hands = await hands(timezone=zone)
+    files.path.write_bytes(text.encode(encoding))
+    line = text.splitlines()[1]
+    assert (await hands.use("read_file", path="file")).text == text
+    assert f"file:2: {line}" in (await hands.use("grep", pattern=line)).text
+    await hands.use("edit_file", path="file", old=f"{line}\n", new=f"{line}!\n")
+    assert f"{line}!".encode(encoding) in files.path.read_bytes()
+
+
+async def test_an_attached_table_is_read_as_in_the_senders_country(world):
+    await world.serve_unpaced()
+    await world.command(2, "/timezone Shanghai")
+    table = File("names.csv", "text/csv", "Name,n\r\n王芳,3\r\n".encode("gbk"))
+    assert "王芳" in (await world.ask(2, files=[table])).all_text
+
+
+async def test_a_power_that_was_raised_by_its_position_stays_a_power(files):
+    def run(text, position):
+        return f'<w:r><w:rPr><w:position w:val="{position}"/></w:rPr><w:t>{text}</w:t></w:r>'
+
+    runs = [("10", 0), ("3", 8), ("H", 1), ("2", -2), ("O, a line set low", -4)]
+    text = (await files(word("".join(run(*each) for each in runs)))).text
+    assert text == "10<sup>3</sup>H<sub>2</sub>O, a line set low"

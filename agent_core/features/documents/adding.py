@@ -239,7 +239,7 @@ async def _of_thread(ctx: Context) -> list[Json]:
 
 async def _text_of(ctx: Context, data: bytes) -> str:
     kind = media.kind_of(data)
-    file = None if kind == "image" else await converted(ctx.person, data, seconds=60)
+    file = None if kind == "image" else await converted(ctx.person, data, str(ctx.zone), seconds=60)
     if not (file and file.text.strip()) or (kind == "pdf" and not file.text.startswith("[Page ")):
         raise Problem("I found no text in it. Send text, an office file, or a PDF that is no scan.")
     return encodable(file.text)

@@ -44,7 +44,7 @@ def _document(name: str, stat: os.stat_result) -> Document | None:
 class Folder(Documents):
     def __init__(self, agent: Core, root: Space, path: Path) -> None:
         super().__init__(agent, root)
-        self.path = path
+        self.path, self._zone = path, str(agent.settings.zone)
         self.empty = False  # when it was last listed
 
     async def listing(self) -> dict[str, Document]:
@@ -87,7 +87,9 @@ class Folder(Documents):
     async def text(self, name: str) -> str:
         path = self.path / name
         try:
-            if not (file := await converted("documents", await self.data(name), seconds=60)):
+            if not (
+                file := await converted("documents", await self.data(name), self._zone, seconds=60)
+            ):
                 raise Problem(UNKNOWN_KIND)
         except Problem as problem:
             raise Problem(f"Cannot read {path}: {problem}") from None

@@ -114,7 +114,7 @@ class Attachments(Feature):
     ) -> None:
         """Add the last file that was fetched to the question."""
         file = fetched[-1]
-        if not (found := await converted(ctx.person, file["data"])):
+        if not (found := await converted(ctx.person, file["data"], str(ctx.zone))):
             # The person gets no warning, since the model may yet read it with a command.
             question.notes.append(f'"{file["name"]}" is not shown. {UNKNOWN_KIND}')
             return

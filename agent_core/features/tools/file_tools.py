@@ -78,7 +78,7 @@ class FileTools(Feature):
             wanted = there and (MASK in text or os.path.getsize(source.path) <= MAX_BYTES)
             present = await self._read(ctx, source) if wanted or (shared and exists) else b""
             check_replaceable(present, text)
-            was = await TextFile.of(ctx.person, present)
+            was = await TextFile.of(ctx, present)
             if MASK in text:
                 mask = self.agent.mask
                 text = await asyncio.to_thread(rewritten, mask, was.text, text, literal=literal)
@@ -110,7 +110,7 @@ class FileTools(Feature):
         place = self._workspaces.target(ctx, name, top)
         while True:
             present = await self._read(ctx, source := self._source(ctx, name, top, place))
-            if not (was := await TextFile.of(ctx.person, present)).encoding:
+            if not (was := await TextFile.of(ctx, present)).encoding:
                 raise Problem(NOT_TEXT)
             pair = [encodable(old), encodable(new)]
             if 0 < was.text.count("\r\n") == was.text.count("\n"):
@@ -159,7 +159,9 @@ class FileTools(Feature):
                 remarks.append(f"[{place.shown}: as of this person's last message there.]")
             elif everywhere:
                 remarks.append(f"[{place.shown}: {'a group' if place.group else EARLIER}.]")
-        found = await child.call(ctx.person, "search.find", trees, wanted, regex, seconds=10)
+        found = await child.call(
+            ctx.person, "search.find", trees, wanted, regex, str(ctx.zone), seconds=10
+        )
         for place, (*_, only) in zip(places, trees, strict=True):
             if only and not only <= (await self._groups.within_reach(ctx, place) or set()):
                 raise Problem(f"{place.shown} changed meanwhile. Search again.")

@@ -3,10 +3,12 @@
 import base64
 import io
 import re
+from itertools import islice
 from typing import Any, NamedTuple
 
 from agent_core.errors import Problem
 from agent_core.features.tools import office, pictures
+from agent_core.util.places import country_of
 
 MAX_CHARACTERS = 2_000_000  # of a converted file
 _SIGNATURES = {
@@ -17,6 +19,8 @@ _SIGNATURES = {
 }
 _CONTROLS = re.compile(rb"[\0-\x07\x0e-\x19\x1c-\x1f]")  # a tenth of random bytes, rare in text
 _UTF16 = (b"\xff\xfe", b"\xfe\xff")
+#: A word that is not ASCII. In GB18030 a digit can be a part of a character.
+_WORD = re.compile(rb"(?<![@-\x7f])[@-\x7f]*+(?:[\x80-\xff]\d?[@-\x7f]*+)++")
 
 Block = dict[str, Any]  # a picture or a PDF, as the API takes it
 
@@ -43,17 +47,34 @@ def as_it_is(data: bytes) -> tuple[str, str] | None:
         return None
 
 
-def decoded(data: bytes, errors: str = "replace") -> tuple[str, str] | None:
-    """The text and its encoding, as Firefox would guess it, or None if it is binary."""
-    import chardetng_py
+def decoded(data: bytes, zone: str = "", errors: str = "replace") -> tuple[str, str] | None:
+    """The text and its encoding, or None if it is binary. `zone` is the reader's time zone."""
     import webencodings
 
     start = data[:8192]
     if len(_CONTROLS.findall(start)) > len(start) / 20 and not data.startswith(_UTF16):
         return None
-    label = chardetng_py.detect(data, allow_utf8=True).replace("cp874", "windows-874")
-    text, encoding = webencodings.decode(data, label, errors)
+    text, encoding = webencodings.decode(data, _guessed(data, zone), errors)
     return text, _marked(data) or encoding.codec_info.name
+
+
+def _guessed(data: bytes, zone: str) -> str:
+    """The encoding as Firefox would guess it, with the reader's country for the site's.
+
+    The country outweighs any evidence, so it counts only where few letters are beyond ASCII:
+    "£3" in Britain has the bytes of "Ł3" in Poland. An unknown country counts as Western.
+    """
+    from chardetng_py import detect
+
+    # Each word once, or a thousand prices would add up to certainty about the wrong encoding.
+    found = islice(_WORD.finditer(data), 100_000)
+    words = b"".join(dict.fromkeys(word[0] + b" " for word in found))
+    country, few = (known, 4) if (known := country_of(zone)) else ("us", 2)
+    label = detect(words, allow_utf8=True, tld=country.encode())
+    letters = {letter for letter in words.decode(label, "replace") if not letter.isascii()}
+    if len(letters) > few or "\ufffd" in letters:
+        label = detect(words, allow_utf8=True)
+    return str(label).replace("cp874", "windows-874")
 
 
 def _marked(data: bytes) -> str:
@@ -61,12 +82,12 @@ def _marked(data: bytes) -> str:
     return "utf-16" if data.startswith(_UTF16) else "utf-8-sig" * data.startswith(b"\xef\xbb\xbf")
 
 
-def text_in(data: bytes) -> str:
+def text_in(data: bytes, zone: str = "") -> str:
     """The text, or "" if it is binary."""
-    return (as_it_is(data) or decoded(data) or ("", ""))[0]
+    return (as_it_is(data) or decoded(data, zone) or ("", ""))[0]
 
 
-def convert(data: bytes) -> Converted | None:
+def convert(data: bytes, zone: str = "") -> Converted | None:
     """None if it is of no kind that can be shown."""
     match kind_of(data):
         case "image":
@@ -77,10 +98,9 @@ def convert(data: bytes) -> Converted | None:
         case "office":
             text = office.text_of(data, MAX_CHARACTERS)
             return None if text is None else Converted(text, [])
-    if not (found := decoded(data)):
+    if not (found := decoded(data, zone)):
         return None
     text, encoding = found
-    # In a short text, "£3" of one code page is as likely as "Ł3" of another. The model can tell.
     guess = f"Its encoding seems to be {encoding}. Say so if a letter looks wrong."
     return Converted(text.replace("\0", ""), [], "" if encoding.startswith("utf") else guess)
 

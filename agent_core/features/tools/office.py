@@ -42,6 +42,8 @@ def text_of(data: bytes, most: int) -> str | None:
             text = office_xml.finished(anydoc.to_markdown_bytes(data, kind, ocr="reject"), parts)
             if len(text) > most:
                 text = f"{text[:most]}\n[The rest is left out.]"
+            if kind in ("pptx", "ppt", "odp") and "\n> " in text:
+                text += "\n\n[The lines after > are the speaker's notes.]"
     except anydoc.EncryptedError:
         raise Problem(LOCKED) from None
     except anydoc.ResourceLimitError:

@@ -16,9 +16,12 @@ _TAGS = {
 }
 _SUP, _END_SUP, _SUB, _END_SUB = (character.encode() for character in _TAGS)
 #: In Word and PowerPoint: a run's properties from its height on, then its text.
+#: LibreOffice may write a power as a position, but so are whole lines aligned.
 _RUN = re.compile(
-    rb'(?P<start>(?:<w:vertAlign w:val="|<a:rPr [^<>]*baseline=")(?P<height>su[pb]|-?[1-9])'
-    rb"(?:(?!</[wa]:(?:r|p|pPr)>).){0,2000}?<[wa]:t(?: [^<>]*)?>)(?P<text>[^<]+)",
+    rb'(?P<start><(?:w:vertAlign w:val="|a:rPr [^<>]*baseline="'
+    rb'|(?P<position>w:position w:val=")(?!-?1"))(?P<height>su[pb]|-?[1-9])'
+    rb"(?:(?!</[wa]:(?:r|p|pPr)>).){0,2000}?<[wa]:t(?: [^<>]*)?>)"
+    rb"(?P<text>(?(position)[^<\s]{1,6}(?=<)|[^<]+))",
     re.S,
 )
 #: In OpenDocument, a span names a style, which has the height.

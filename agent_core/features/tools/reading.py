@@ -24,17 +24,22 @@ def page(text: str, offset: int) -> str:
     return f"{text[offset:end]}\n[{len(text) - end:,} more characters: go on with offset={end}]"
 
 
-async def converted(person: str, data: bytes, seconds: int = 30) -> media.Converted | None:
-    """Any file as the model can take it, or None if it is of no such kind."""
+async def converted(
+    person: str, data: bytes, zone: str = "", seconds: int = 30
+) -> media.Converted | None:
+    """Any file as the model can take it, or None if it is of no such kind.
+
+    The reader's time `zone` helps to guess a text's encoding.
+    """
     if not media.kind_of(data) and (plain := await asyncio.to_thread(media.as_it_is, data)):
         return media.Converted(plain[0], [])
-    found = await child.call(person, "media.convert", data, seconds=seconds)
+    found = await child.call(person, "media.convert", data, zone, seconds=seconds)
     return media.Converted(encodable(found[0]), *found[1:]) if found else None
 
 
 async def readable(ctx: Context, data: bytes, offset: int) -> Result:
     """A file as a tool's result."""
-    if not (file := await converted(ctx.person, data)):
+    if not (file := await converted(ctx.person, data, str(ctx.zone))):
         raise Problem(f"It is binary ({len(data):,} bytes). {UNKNOWN_KIND}")
     if file.blocks and not (offset and media.kind_of(data) == "pdf"):
         # Of a PDF, `SaveAttachments` keeps the text or the pages.

@@ -46,15 +46,17 @@ def _files(tree: Tree, wanted: str) -> Iterator[str]:
             yield path
 
 
-def _lines(top: Path, files: Iterator[str], pattern: re.Pattern[str], shown: str) -> Iterator[str]:
+def _lines(
+    top: Path, files: Iterator[str], pattern: re.Pattern[str], shown: str, zone: str
+) -> Iterator[str]:
     for path, data in paths.read_many(top, files, MAX_FILE_BYTES):
-        for number, line in enumerate(media.text_in(data).split("\n"), 1):
+        for number, line in enumerate(media.text_in(data, zone).split("\n"), 1):
             if match := pattern.search(line := line.removesuffix("\r")):
                 start = max(0, match.start() - 150)
                 yield f"{Path(shown, path)}:{number}: {line[start : start + 300]}"
 
 
-def _results(tree: Tree, wanted: str, regex: str | None) -> Iterator[str]:
+def _results(tree: Tree, wanted: str, regex: str | None, zone: str) -> Iterator[str]:
     top, shown = tree.top, tree.shown
     try:
         if top.is_file():
@@ -64,16 +66,16 @@ def _results(tree: Tree, wanted: str, regex: str | None) -> Iterator[str]:
         if regex is None:
             yield from (str(Path(shown, path)) for path in files)
         else:
-            yield from _lines(top, files, re.compile(regex), shown)
+            yield from _lines(top, files, re.compile(regex), shown, zone)
     except (re.error, ValueError) as error:
         raise Problem(f"That pattern is not valid: {error}.") from None
     except OSError as error:
         raise Problem(f"{shown}: {error.strerror}.") from None
 
 
-def find(trees: list[tuple[Any, ...]], wanted: str, regex: str | None) -> str:
+def find(trees: list[tuple[Any, ...]], wanted: str, regex: str | None, zone: str) -> str:
     """The files in each `Tree` that match `wanted`, or their lines that match `regex`."""
-    results = (line for tree in trees for line in _results(Tree(*tree), wanted, regex))
+    results = (line for tree in trees for line in _results(Tree(*tree), wanted, regex, zone))
     found = list(islice(results, MAX_FOUND + 1))
     found[MAX_FOUND:] = ["[There are more. Narrow the search.]"] * (len(found) > MAX_FOUND)
     return "\n".join(found) or NO_MATCH

@@ -3,6 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
+from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.features.tools import child, media
 
@@ -18,10 +19,10 @@ class TextFile(NamedTuple):
     encoding: str  # "" if the file is binary
 
     @classmethod
-    async def of(cls, person: str, data: bytes) -> "TextFile":
+    async def of(cls, ctx: Context, data: bytes) -> "TextFile":
         found = await asyncio.to_thread(media.as_it_is, data)
         if not (found or media.kind_of(data)):
-            found = await child.call(person, "media.decoded", data, _KEEP)
+            found = await child.call(ctx.person, "media.decoded", data, str(ctx.zone), _KEEP)
         return cls(*found or ("", ""))
 
     def edited(self, text: str) -> bytes:
