@@ -12,14 +12,18 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
 
+from pydantic_core import from_json
+
 from agent_core.errors import Problem
 from agent_core.features.memory.index import terms_of
 from agent_core.features.memory.tokenizer import FOREIGN
+from agent_core.history.conversation import CURRENT, GROUP_TURNS, INDEX, numbered
 from agent_core.history.kept_files import PIECES, by_reference, piece_steps
 from agent_core.history.records import Record, answer_in, unanswered_searches
 from agent_core.store import Conflict, Json, Op, Store, ops
 from agent_core.store.base import FORMAT, restore
 from agent_core.turn.origin import ACCOUNTS, LOCAL_OWNER, Origin
+from agent_core.turn.state import State
 from agent_core.util.text import digest
 from gateway.identity.people import is_local
 from gateway.worker.presence import LEASE_SECONDS, Presence
@@ -30,7 +34,6 @@ log = logging.getLogger(__name__)
 #: While a migration is unfinished, "from" is the format that it began with.
 MIGRATING = "migrating"
 ROLE = "upgrade"
-INTERRUPTED = "I was upgraded while I worked on that. Please check what was done, and ask again."
 #: The spaces of format 1 whose names or documents change. A plug-in's are left as they are.
 _CHANGED = re.compile(
     r"people/[^/]+/[^/]+/(?:history/[^/]+|conversations|seats|memory/items|search/items|lessons"
@@ -58,8 +61,8 @@ async def migrate(store: Store) -> None:
             lane = (
                 [ops.finish(record["lane"], len(record["entries"]))] if "entries" in record else []
             )
-            record = await _without_begun_group_turn(store, _upgraded(record))
-            await store.commit(unfinished, *lane, *restore(record))
+            begun = await _begun_group_turn(store, record := _upgraded(record))
+            await store.commit(unfinished, *lane, *restore(record), *begun)
         await _recover_replies(store, unfinished)
         async for name in store.spaces():
             if index := _INDEX.fullmatch(name):
@@ -103,28 +106,23 @@ def _upgraded(value: Any) -> Any:
     return new
 
 
-async def _without_begun_group_turn(store: Store, record: Json) -> Json:
-    """A group's turn cannot go on from its person's own conversation. Starting it again would run
-    its tools twice, so its asker gets what it had said, or is told to ask again."""
-    first, progress = (record.get("entries") or [{}])[0], record.get("checkpoint") or {}
-    if first.get("kind") != "message" or progress.get("text") is not None:
-        return record
-    origin = (
-        first["origin"] if isinstance(first["origin"], Origin) else Origin.read(first["origin"])
-    )
-    account = await store.space(ACCOUNTS).get(origin.account)
-    if not (origin.room.group and account):
-        return record
-    theirs = store.space(f"people/{account['person']}/{origin.room.place}")
-    name = await theirs.below("current").get(origin.lane)
-    run = ((name and await theirs.below("conversations").get(name)) or {}).get("run", {})
+async def _begun_group_turn(store: Store, record: Json) -> list[Op]:
+    """Copy it out of its person's conversation, so that it resumes and runs no tool twice."""
+    first = (record.get("entries") or [{}])[0]
+    if not first or not (origin := Origin.read(from_json(ops.encode(first["origin"])))).room.group:
+        return []
+    person = (await store.space(ACCOUNTS).get(origin.account) or {}).get("person")
+    theirs = store.space(f"people/{person}/{origin.room.place}")
+    name = await theirs.below(CURRENT).get(origin.lane)
+    run = ((name and await theirs.below(INDEX).get(name)) or {}).get("run", {})
     if run.get("id") != first["id"]:
-        return record
-    rows = theirs.below(f"history/{name}").scan(f"{run['start']:08}")
-    said = run.get("problem") or answer_in([row async for _, row in rows])
-    text = said if run["done"] and said else f"{said}\n\n{INTERRUPTED}".strip()
-    ready = {"text": text, "entries": progress.get("entries") or 1, "private": run["private"]}
-    return record | {"checkpoint": progress | ready}
+        return []
+    rows = [row async for _, row in theirs.below(f"history/{name}").scan(numbered(run["start"]))]
+    state = State(f"{name}-turn", origin.lane, length=len(rows), run=run | {"start": 0})
+    history, results = (theirs.below(f"{kind}/{state.id}") for kind in ("history", "results"))
+    steps = [results.put(*row) async for row in theirs.below(f"results/{name}").scan()]
+    steps += [history.put(numbered(n), row | {"turn": 0}) for n, row in enumerate(rows)]
+    return [*steps, theirs.below(GROUP_TURNS).put(origin.lane, state)]
 
 
 async def _rewrite_documents(store: Store, unfinished: Op) -> None:

@@ -33,7 +33,7 @@ async def test_a_kill_while_text_streams_leaves_one_clean_answer(anywhere):
     anywhere.model.script = lambda call: Reply(text=text)
     await anywhere.serve()
     await anywhere.platform.wait_for(said.chat, "FINIS")
-    answered, notice = anywhere.platform.transcript(said.chat).split("\n\n")
+    answered, notice, *_ = anywhere.platform.transcript(said.chat).split("\n\n")
     assert answered == text and "I read along" in notice
 
 

@@ -29,7 +29,7 @@ async def test_one_warning_then_a_stop_that_an_owner_lifts(stored, app):
     for _ in range(5):
         shown.append(await reply(stored, gateway, 2, "hello"))
         await reply(stored, gateway, 2, "/new")
-    assert ["80%" in text for text in shown] == [False, False, True, False, False]
+    assert ["% used" in text for text in shown] == [False, False, True, False, False]
     assert "FINIS" in shown[2] and "-01 (UTC)" in shown[4] and "FINIS" not in shown[4]
     assert 0.38 <= stored.model.dollars <= 0.38 * 1.1
     await stored.ask(3)

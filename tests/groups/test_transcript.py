@@ -250,7 +250,7 @@ async def test_a_thread_is_marked_off_from_its_channel_which_is_told_of_it(anywh
     await group.say(3, "lunch?")
     root = await group.say(4, "move to Postgres?")
     await group.say(3, "yes, on Saturday", group=None, thread=root)
-    assert re.search(r'thread "[^"]+": 1 new', await group.view())
+    assert re.search(r'thread "[^"]+": 1 recent', await group.view())
     seen = (await group.ask(2, group=None, thread=root)).all_text
     assert re.search("(?s)lunch.*thread that you are asked in begins.*Postgres.*Saturday", seen)
 

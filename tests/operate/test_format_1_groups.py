@@ -68,7 +68,8 @@ async def seen_through_tools(group, user, /, **where):
 
 async def test_turns_that_were_waiting_are_answered_and_publish_nothing(group):
     shown = group.platform.transcript(group.chat)
-    assert shown.count("A101") == shown.count("A102") == 1
+    (resumed,) = (call for call in group.world.model.calls if call.tool_results)
+    assert "Q101" in resumed.all_text and shown.count("FINIS") == 2 and "A102" in shown
     assert not group.world.model_saw("badger")
     assert kinds_in(json.dumps([call.body for call in group.world.model.calls])) <= {"file"}
     assert not kinds_in(await group.view(BEN))

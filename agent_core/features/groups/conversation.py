@@ -13,7 +13,7 @@ from agent_core.features.groups.window import as_messages, open_window, room_of
 from agent_core.groups.group import Group
 from agent_core.groups.lines import Lines
 from agent_core.groups.reach import GROUP_NAMES, Reach
-from agent_core.groups.transcript import MAX_COUNTED, Post, Row, Transcript, next_key
+from agent_core.groups.transcript import MAX_COUNTED, Post, Row, Transcript, next_key, overheard
 from agent_core.history.conversation import Conversation
 from agent_core.history.records import calls_in
 from agent_core.privacy.label import is_private
@@ -59,7 +59,7 @@ class GroupConversation(Feature):
             count = f"{'Over ' * (left_out >= MAX_COUNTED)}{left_out:,}"
             question.notes.append(f"{count} earlier posts are not shown; read_chat has them.")
         if elsewhere := await _other_threads(ctx):
-            question.notes.append(as_data("threads that only read_chat shows", elsewhere))
+            question.notes.append(as_data("more posts, which read_chat shows", elsewhere))
         people = {p["account"]: p["name"] for _, p in rows if p["kind"] in ("heard", "question")}
         if people:
             names = [lines.speaker(*person) for person in people.items()][-MAX_NAMED:]
@@ -126,10 +126,11 @@ async def _other_threads(ctx: Context) -> str:
     """Where else the group has been talking, by its newest posts."""
     newest = await Transcript(ctx.scope).posts.range(limit=LOOKED_AT, reverse=True)
     here = room_of(ctx)
-    counts = Counter(post["rooms"][0] for _, post in newest if here not in post["rooms"])
+    talk = (post for _, post in newest if overheard(post) and here not in post["rooms"])
+    counts = Counter(post["rooms"][0] for post in talk)
     threads = [thread for thread, _ in counts.most_common(MAX_THREADS)]
     names = await thread_names(ctx, ctx.scope, threads)
-    return "; ".join(f"{names[thread]}: {counts[thread]} new" for thread in threads)
+    return "; ".join(f"{names[thread]}: {counts[thread]} recent" for thread in threads)
 
 
 def _post(ctx: Context, sent: Sent, asked: list[Row]) -> Post:

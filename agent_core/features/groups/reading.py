@@ -13,7 +13,7 @@ from agent_core.features.memory.posts import MAX_SEARCHED, Matcher
 from agent_core.groups.group import Group
 from agent_core.groups.lines import Lines, may_see, plain_name
 from agent_core.groups.reach import Joined, Reach
-from agent_core.groups.transcript import Post, Row, Transcript, key_at, moment_of
+from agent_core.groups.transcript import Post, Row, Transcript, key_at, moment_of, overheard
 from agent_core.privacy.label import is_marked
 from agent_core.tool import Tool, tool
 from agent_core.turn.policy import Policy
@@ -84,7 +84,8 @@ async def thread_names(ctx: Context, group: Scope, threads: list[str]) -> dict[s
     roots = await Transcript(group).find([thread for thread in threads if thread])
     names = {"": "the main chat"}
     for thread, title in zip(threads, titles, strict=True):
-        if not title and thread in roots and may_see(ctx, root := roots[thread][1]):
+        root = roots[thread][1] if thread in roots else None
+        if not title and root and overheard(root) and may_see(ctx, root):
             title = ctx.mask.secrets(root["text"][:1000])
         if title and not ctx.turn.private and is_marked(ctx.settings.private_patterns, title):
             title = ""
