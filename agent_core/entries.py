@@ -32,7 +32,7 @@ class Details(TypedDict, total=False):
     post: str  # the platform's id of the message that it answers
     said: str  # its key in the group's transcript
     optional: bool  # nobody called on the assistant: it is a follow-up or an edit
-    edited: bool  # it is the new wording of an earlier message
+    edited: float  # it is the new wording of the message that was sent at this time
     mentions: list[str]  # the other accounts that it names
     replied_to: str  # the account whose message it replies to
     personal: bool  # of a notice in a group: only its account is shown it

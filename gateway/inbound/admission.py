@@ -121,7 +121,7 @@ class Admission:
         if now != known and who.role:
             steps += [people.accounts.expect(account, known), people.accounts.put(account, now)]
         try:
-            answer = approvals.read_answer(text)
+            answer = None if message.edited else approvals.read_answer(text)
             urgent = bool(answer or (command and command[0] == "stop"))
             if not is_local(account):
                 await rates.count(

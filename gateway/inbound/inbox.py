@@ -150,7 +150,7 @@ class ChannelInbox:
                 await moves.room_of(self._store, self._channel, message.address), message
             )
         elif message.edited:  # it may call for a correction, so the model gets to see it
-            if message.author == "person" and message.text[:1] not in ("", "/"):
+            if message.author == "person" and message.text:
                 name = f"{message.id} {digest(encodable(message.text))}"
                 return await self._admission.take(
                     replace(message, id=name, attachments=(), bookmark=None)

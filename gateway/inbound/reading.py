@@ -1,6 +1,7 @@
 """A message as an entry of the queue: within its limits, and sanitized."""
 
 import logging
+import time
 import re
 from dataclasses import asdict
 from typing import Any
@@ -87,6 +88,8 @@ def entry_for(
     links = _links(message, origin.room.channel)
     quoted = _quote(message.quoted)
     files = [asdict(f) | {"name": sanitize.clean(f.name)[:255]} for f in message.attachments]
+    if command and message.edited:  # the first wording may have run already
+        raise Refused(tr("I do not run a command that was edited. Send it as a new message."))
     if command:
         links |= {"attachments": files} if files else {}
         links |= {"quoted": quoted} if any(file["quoted"] for file in files) else {}
@@ -100,7 +103,7 @@ def entry_for(
         raise Refused(why if message.addressed else "")
     extras: Json = {
         "optional": not message.addressed,
-        "edited": message.edited,
+        "edited": message.edited and (message.sent_at or time.time()),
         "quoted": quoted,
         "quoted_from": quoted and message.parent and _author(message.parent),
         "context": context[:MAX_QUOTES],

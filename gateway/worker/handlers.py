@@ -91,7 +91,7 @@ async def respond(agent: Core, ctx: Context, lease: Lease) -> str:
         return ""
     if await _marked_private(ctx, lease):
         make_private(ctx)
-    return await agent.answer(ctx, question_of(lease.entries))
+    return await agent.answer(ctx, question_of(ctx, lease.entries))
 
 
 async def _marked_private(ctx: Context, lease: Lease) -> bool:

@@ -285,3 +285,11 @@ async def test_a_private_question_stays_private_when_its_turn_is_set_aside(world
     await idle(group.gateway)
     assert "set it aside" in await group.command(3, "and my narwhal", thread=private)
     assert "narwhal" not in await group.view()
+
+
+async def test_a_command_that_was_edited_is_not_run_and_says_so(world, talk):
+    await talk(world)
+    said = await world.command(2, "/remeber I like tea")
+    await world.platform.edit(said, "/remember I like tea")
+    await world.told(said, "Send it as a new message")
+    assert "Remembered" not in world.platform.transcript(said.chat)
