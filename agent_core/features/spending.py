@@ -23,12 +23,13 @@ from agent_core.context import Context
 from agent_core.entries import HOST
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
+from agent_core.groups.labels import label_of, member_here
 from agent_core.groups.names import account_named, group_name
 from agent_core.store import Conflict
 from agent_core.turn.origin import ACCOUNTS, LOCAL_OWNER
 from agent_core.turn.policy import Policy
 from agent_core.turn.profile import spelt
-from agent_core.util.text import escaped
+from agent_core.util.text import digest, escaped
 
 MAX_LISTED = 31
 USAGE = (
@@ -115,9 +116,11 @@ class Spending(Feature):
             return await self._set_for_group(ctx, named, amount)
         else:
             account, person = await self._person(ctx, target)
-            now = await self.set_budget(ctx, person, "month", amount)
+            now = await self.set_budget(ctx, person, "month", amount, account)
             cap = (await self._policy_of(account)).profile_budget
-            return f"The monthly budget of {escaped(account)} is now {now}.{_capped(cap)}"
+            return (
+                f"The monthly budget of {await label_of(ctx, account)} is now {now}.{_capped(cap)}"
+            )
         return f"{name} is now {await self.set_budget(ctx, holder, period, amount)}."
 
     async def _show(self, ctx: Context) -> str:
@@ -162,6 +165,8 @@ class Spending(Feature):
             raise Problem(f"{problem}\n\n{USAGE}") from None
         if record := await self.agent.store.space(ACCOUNTS).get(account):
             return account, record["person"]
+        if await member_here(ctx, account):
+            return account, digest(account)  # the person that the account will be given
         raise Problem(f"There is no such account; /people lists them. {USAGE}")
 
     async def _name(self, holder: str) -> str:
@@ -172,7 +177,9 @@ class Spending(Feature):
                 return account
         raise Problem("There is no such person.")
 
-    async def set_budget(self, ctx: Context, holder: str, period: str, amount: str) -> str:
+    async def set_budget(
+        self, ctx: Context, holder: str, period: str, amount: str, account: str = ""
+    ) -> str:
         """Set a person's "month", a GROUP's, or EVERYONE's "day", "month" or MEMBERS. Words it.
 
         `amount` is as typed: dollars, "none" for no limit, or "default" for the setting's.
@@ -196,7 +203,7 @@ class Spending(Feature):
             raise Problem("Give dollars such as `10` or `2.50`, or else `none` or `default`.")
         budgets = self.agent.store.space(BUDGETS)
         whose = {MEMBERS: "the members", GROUP: holder}.get(period)
-        whose = whose or f"{await self._name(holder)} for a {period}"
+        whose = whose or f"{account or await self._name(holder)} for a {period}"
         logged = audit.record(ctx, "admin", f"set the budget of {whose} to {worded}")
         while True:
             before = await budgets.get(holder)

@@ -121,7 +121,7 @@ class Reader:
             aside=bool(opening and opening[1][0] == "@" and not self._is_us(opening[2])),
             author=author,
             roles=member.get("roles", ()),
-            mentions=_named(message["content"], message["mentions"], user),
+            mentions=self._named(message["content"], message["mentions"], user),
         )
 
     def _as_reply(self, post: IncomingMessage, replied: Json, channel: Json) -> IncomingMessage:
@@ -162,9 +162,14 @@ class Reader:
             pressed=pressed,
             communities=communities,
             roles=member.get("roles", ()),
-            mentions=_named(text_of(event), people, user),
+            mentions=self._named(text_of(event), people, user),
             language=event.get("locale", ""),
         )
+
+    def _named(self, text: str, mentioned: Iterable[Json], sender: Json) -> list[str]:
+        """People, and then roles, to which /profile gives profiles too."""
+        roles = [id for kind, id, _ in TAG.findall(text) if kind == "@&" and not self._is_us(id)]
+        return _named(text, mentioned, sender) + roles
 
     def _is_us(self, id: str) -> bool:
         return id == self.bot or self.name_of(id) == ""

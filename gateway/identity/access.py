@@ -9,7 +9,7 @@ from agent_core import audit, entries
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
-from agent_core.groups.group import Group
+from agent_core.groups.labels import label_of, member_here
 from agent_core.groups.names import account_named
 from agent_core.store import Json, Op
 from agent_core.turn.origin import LOCAL_OWNER, Origin
@@ -149,6 +149,15 @@ class Access(Feature):
         await ctx.commit(*steps, look_again())
         return list(changed)
 
+    async def _account(self, ctx: Context, who: str) -> str:
+        """The one that is meant. It is made for someone who was only overheard."""
+        account = await account_named(ctx, who)
+        if member := await member_here(ctx, account):
+            record = await self.people.record(account)
+            named = record | {"name": record["name"] or member.get("name", "")}
+            await ctx.commit(self.people.accounts.put(account, named))
+        return account
+
     @command("pair", "Let someone in by their pairing code", owner=True)
     async def pair(self, ctx: Context, arguments: str) -> str:
         if not arguments:
@@ -157,12 +166,7 @@ class Access(Feature):
 
     @command("revoke", "Shut someone out, by name, mention, reply or account", owner=True)
     async def revoke(self, ctx: Context, arguments: str) -> str:
-        account = await account_named(ctx, arguments)
-        if ctx.room.group and (member := await Group(ctx.scope).member(account)):
-            # Someone who was only overheard has no account yet.
-            record = await self.people.record(account)
-            named = record | {"name": record["name"] or member.get("name", "")}
-            await ctx.commit(self.people.accounts.put(account, named))
+        account = await self._account(ctx, arguments)
         revoked = await self.set_role(ctx, account, "revoked")
         name = escaped((await self.people.record(account))["name"])
         shown = account if ctx.room.group else ", ".join(revoked)  # links are not a group's affair
@@ -173,8 +177,8 @@ class Access(Feature):
         who, _, role = arguments.rpartition(" ")
         if (role := role.lower()) not in ("owner", "member"):
             raise Problem("Name the person and the role, such as `/role telegram:42 owner`.")
-        await self.set_role(ctx, account := await account_named(ctx, who), role)
-        return f"{account} is now {'an' if role == 'owner' else 'a'} {role}."
+        await self.set_role(ctx, account := await self._account(ctx, who), role)
+        return f"{await label_of(ctx, account)} is now {'an' if role == 'owner' else 'a'} {role}."
 
     @command(
         "people", "List who is in, and who is waiting", owner=True, private=True, repeatable=True

@@ -8,7 +8,8 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
 from agent_core.features.extensions.mcp.servers import McpServers
-from agent_core.groups.names import account_named, group_name
+from agent_core.groups.labels import label_of, member_here
+from agent_core.groups.names import account_named
 from agent_core.store import Conflict
 from agent_core.tool import tools_of
 from agent_core.turn.origin import ACCOUNTS
@@ -24,9 +25,8 @@ from gateway.identity.people import is_local, new_account
 MAX_LISTED = 100
 USAGE = (
     "`/profile NAME` gives one to this group, and `/profile WHO NAME` to a person, or to a "
-    "Discord role as `discord:ID`. Add `server` for all of a server's groups. `off` in place of "
-    "the name takes "
-    "them all away, and after the name that one."
+    "Discord role that you mention. Add `server` for all of a server's groups. `off` in place of "
+    "the name takes them all away, and after the name that one."
 )
 
 
@@ -67,10 +67,13 @@ class Profiles(Feature):
             return bool(found)
 
         wide, off = take("server", "workspace"), take("off", "none")
+        names = self.files.names()
+        if words and words[0].lower() in names and words[-1].lower() not in names:
+            words.append(words.pop(0))  # as in `/profile child Tom`
         name = words[-1].lower().removesuffix(".md") if words else ""
         # One whose file is gone can still be taken away.
         held = await holdings.everyones(self.agent.store) if off else []
-        if name in (*self.files.names(), *(one["name"] for one in held)):
+        if name in (*names, *(one["name"] for one in held)):
             words.pop()
         elif off:
             name = ""
@@ -137,16 +140,15 @@ class Profiles(Feature):
             where = "here" if here == ctx.room.id else "in all of this server's groups"
             return f"{who} is now a moderator {where}."
         instead = f", in place of {_names(gone)}" if gone else ""
-        seen = known or is_local(holder) or holder in ctx.turn.groups
+        seen = known or is_local(holder) or holder in (*ctx.turn.groups, *ctx.turn.mentions)
+        seen = seen or await member_here(ctx, holder)
         aside = "" if seen else " No account with that id has written yet, so check it."
         return f"{who} now has the profile {_names([name])}{instead}.{aside}"
 
     async def _called(self, ctx: Context, holder: str) -> str:
         if ctx.room.group and holder in ctx.turn.groups:
             return "This group" if holder == ctx.room.id else "This server"
-        record = await self.agent.store.space(ACCOUNTS).get(holder)
-        name = record["name"] if record else await group_name(ctx.scope, holder)
-        return f"{escaped(name)} (`{holder}`)" if name else f"`{holder}`"
+        return await label_of(ctx, holder)
 
     def _on_offer(self) -> str:
         return f"The profiles are {_names(self.files.names()[:MAX_LISTED])}."

@@ -72,3 +72,25 @@ async def test_a_mention_names_that_person_and_not_the_group(any_house):
     await house.say(OWNER, f"/profile <@{house.platform.user_id(3)}> child", **GROUP)
     assert (await house.policy(3)).profiles == ("child",)
     assert not (await house.policy(2, house.world.chats[3])).profiles
+
+
+async def test_someone_who_was_only_overheard_is_named_like_anyone(any_house):
+    house = any_house
+    await house.say(OWNER, "/whoami")
+    await house.say(OWNER, "/allow", **GROUP)
+    await house.platform.say(3, "hello all", group=1)
+    for line in ("/budget Barnaby 1", "/profile child Barnaby", "/profile Barnaby moderator"):
+        reply = await house.say(OWNER, line, **GROUP)
+        assert "Barnaby" in reply and "now" in reply and "check it" not in reply, reply
+    assert "Barnaby" in await house.say(OWNER, "/role Barnaby member", **GROUP)
+    assert "of $1.00" in await house.say(3, "/budget")
+
+
+@pytest.mark.parametrize("anywhere", [Discord], indirect=True)
+async def test_a_role_is_named_by_its_mention(anywhere, stack):
+    kids = await anywhere.platform.give_role(2, 1, "Little ones")
+    house = await House(anywhere, stack).start()
+    reply = await house.say(OWNER, f"/profile <@&{kids}> child", **GROUP)
+    assert "now has" in reply and "check it" not in reply
+    assert "with a child" in (await anywhere.ask(2, **GROUP)).system_text
+    assert "with a child" not in (await anywhere.ask(3, **GROUP)).system_text
