@@ -18,6 +18,8 @@ from tests.sharing.neighbours import (
     scheduled,
 )
 from tests.simulators.anthropic_api import Reply
+from tests.simulators.discord_api import Discord
+from tests.simulators.discord_gateway import SEND
 from tests.simulators.world import OWNER
 
 
@@ -159,9 +161,10 @@ async def test_a_profile_without_schedules_holds_for_the_command_and_from_outsid
     (world.home / "profiles").mkdir()
     (world.home / "profiles/calm.md").write_text("---\ntools: [recall]\n---\nBe calm.")
     chats = await meet(world, stack)
+    earlier = await scheduled(world, ANN, prompt="Q177", to="G1")
     await reply(world, OWNER, "/profile calm", **FAMILY)
     await reply(world, ANN, "/schedule in 1h tea", "allows no schedules", **FAMILY)
-    await run_now(world, await scheduled(world, ANN, prompt="Q177", to="G1"))
+    await run_now(world, earlier)
     assert "allows no schedules" in world.platform.transcript(chats[ANN])
     assert "177" not in world.platform.transcript(chats["G1"])
 
@@ -178,3 +181,24 @@ async def test_no_way_of_scheduling_gets_around_a_profiles_approval(world, stack
     await world.platform.press(ANN, await post_with(world, chats[ANN], "wait for approval"), "Deny")
     await idle(world)
     assert not await timers(world.gateway, "schedule/")
+
+
+async def test_what_repeats_and_was_asked_for_in_the_channel_is_posted_there(anywhere, stack):
+    chats = await meet(anywhere, stack)
+    await run_now(anywhere, await scheduled(anywhere, ANN, FAMILY, prompt="a digest Q177"))
+    assert not (await post_with(anywhere, chats["G1"], "A177")).thread
+
+
+@pytest.mark.parametrize("when", ["every 2h", "in 2s"])
+@pytest.mark.parametrize("anywhere", [Discord], indirect=True)
+async def test_a_thread_hears_when_its_channel_refuses_a_run(anywhere, stack, when):
+    chats, platform = await meet(anywhere, stack), anywhere.platform
+    anywhere.forgiven.append("Missing Permissions")
+    thread = {"thread": await platform.say(5, "planning", **FAMILY)}
+    name = await scheduled(anywhere, 5, thread, prompt="stand-up", to="channel", when=when)
+    platform.deny(1, SEND)
+    if when == "every 2h":
+        await run_now(anywhere, name)
+    post = await post_with(anywhere, chats["G1"], "could not post")
+    assert post.thread and "stand-up" in post.text
+    assert (f"toggle {name}" in post.text) == (when == "every 2h")

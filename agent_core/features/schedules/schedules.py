@@ -16,15 +16,17 @@ from agent_core import entries
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question
+from agent_core.features.groups.window import room_of
 from agent_core.features.schedules import clock, recurrence
 from agent_core.features.schedules.settings import ScheduleSettings
 from agent_core.features.telling.recipients import Recipient
+from agent_core.groups.transcript import Transcript
 from agent_core.privacy.label import is_private
 from agent_core.store import Conflict, Json, Op, Space, ops
 from agent_core.turn.origin import ACCOUNTS, Origin
 from agent_core.turn.scope import Scope
-from agent_core.util.language import tr
-from agent_core.util.text import digest, one_line
+from agent_core.util.language import joined, tr
+from agent_core.util.text import digest, escaped, one_line
 
 SPACE = "schedules"
 FIRED = "schedules-fired"  # a reminder that has begun, kept for a turn that is resumed or retried
@@ -93,6 +95,10 @@ class Listed(NamedTuple):
 def moderates(ctx: Context) -> bool:
     """A moderator's rights hold in their group, and an owner's from a direct chat too."""
     return ctx.policy.moderates if ctx.room.group else ctx.policy.admin
+
+
+def _outside_threads(origin: Origin) -> Origin:
+    return replace(origin, room=replace(origin.room, thread=None))
 
 
 class Schedules(Feature):
@@ -164,6 +170,10 @@ class Schedules(Feature):
             least = max(least, limits.min_group_schedule_seconds)
         if recurrence.shortest_gap(rule, now, ctx.zone) < least:
             raise Problem(f"That is too often. Leave at least {least:g} seconds between runs.")
+        if origin.room.group and origin.room.thread and not to and "at" not in rule:
+            # Slack answers a channel's message in a new thread, which would bury later runs.
+            asked = await Transcript(ctx.scope).read(ctx.turn.asked)
+            origin = origin if room_of(ctx, asked) else _outside_threads(origin)
         schedule = Schedule(key, origin, prompt, one_line(when, clock.MAX_LENGTH), rule, due)
         schedule.private, schedule.made = is_private(ctx, prompt), now
         return replace(schedule, to=to, asked_in=ctx.origin) if to else schedule
@@ -281,12 +291,24 @@ class Schedules(Feature):
             await ctx.prefer(unreachable=True)
         for schedule in active:
             await self.change(ctx, schedule.id, lambda old: replace(old, paused=Paused.UNREACHABLE))
+        last = await ctx.space(FIRED).get(ctx.turn.id)
+        for schedule in [*active, *([Schedule.read(last)] if last else [])]:
+            if schedule.asked_in and schedule.asked_in != ctx.origin:  # they would never know
+                why = tr("I could not post that in the channel.")
+                if schedule in active:
+                    how = tr("It is paused. `/schedule toggle {id}` resumes.", id=schedule.name)
+                    why = joined(" ", [why, how])
+                text = joined("\n\n", [f"⏰ {escaped(schedule.prompt)}", why])
+                await ctx.commit(entries.notice(schedule.asked_in, text))
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         if ctx.turn.unattended or not ctx.prefs.get("unreachable"):
             return
+        here = [ctx.origin]
+        if ctx.room.group and not room_of(ctx, await Transcript(ctx.scope).read(ctx.turn.asked)):
+            here.append(_outside_threads(ctx.origin))
         for schedule in await self.mine(ctx):
-            if schedule.origin == ctx.origin and schedule.paused == Paused.UNREACHABLE:
+            if schedule.origin in here and schedule.paused == Paused.UNREACHABLE:
                 await self.toggle(ctx, schedule.id)
                 ctx.turn.notes.append(
                     "Your schedules were paused while I could not post here. They go on now."
