@@ -35,6 +35,7 @@ from agent_core.features.spending import Spending
 from agent_core.features.subagents.delegation import SubAgents
 from agent_core.features.subagents.swarm import Swarms
 from agent_core.features.telling.telling import Telling
+from agent_core.features.tool_limits import GroupLimits
 from agent_core.features.tools.attachments import Attachments
 from agent_core.features.tools.file_tools import FileTools
 from agent_core.features.tools.group_files import GroupFiles
@@ -79,7 +80,8 @@ class BuiltIn:
     ) -> None:
         self.reach = Reach(platforms.can_read)
         workspaces, router = Workspaces(agent, settings), Router(agent, agent.prompt)
-        group_files = GroupFiles(agent, workspaces, self.reach)
+        limits = GroupLimits(contexts.policy_in)
+        group_files = GroupFiles(agent, workspaces, self.reach, limits)
         self.plugins, self.sandbox = Plugins(agent), Sandbox(agent, settings)
         self.skills = Skills(agent, settings.skill_folders, self.sandbox)
         self.network = Network(agent, settings, self.sandbox)
@@ -89,10 +91,10 @@ class BuiltIn:
         profiles = Profiles(agent, self.mcp_servers)
         contexts.profiles = profiles.files
         self.persona, self.growth = Persona(agent), Growth(agent)
-        self.memory = Memory(agent, settings, self.persona, workspaces, self.reach)
+        self.memory = Memory(agent, settings, self.persona, workspaces, self.reach, limits)
         self.schedules, self.heartbeat = Schedules(agent, settings), Heartbeat(agent, settings)
         direct_chat = partial(platforms.direct_chat, people)
-        telling = Telling(agent, self.reach, direct_chat, settings.tells_per_hour)
+        telling = Telling(agent, self.reach, limits, direct_chat, settings.tells_per_hour)
         self.schedule_commands = ScheduleCommands(agent, self.schedules, telling, self.reach)
         self.subagents = SubAgents(agent, router)
         self.lessons = Lessons(agent, self.growth, team=bool(settings.team_folder))

@@ -12,11 +12,11 @@ from agent_core.feature import Core
 from agent_core.groups.group import ABOUT, Group
 from agent_core.turn.origin import ACCOUNTS, LOCAL_OWNER, Actor, Origin, Room
 from agent_core.turn.policy import Policy
-from agent_core.turn.profile import ProfileFiles
+from agent_core.turn.profile import MODERATOR, OWNER, ProfileFiles
 from agent_core.turn.rights import ERASURES, Grant, Rights, Terms
 from agent_core.turn.state import Turn
 from agent_core.util.language import ENGLISH, first_known
-from gateway.identity.holdings import PROFILES, key_of, under_profiles
+from gateway.identity.holdings import PROFILES, everyones, key_of, moderators, under_profiles
 from gateway.identity.people import People, new_account
 
 
@@ -72,6 +72,18 @@ class Contexts:
     async def policy_of(self, account: str) -> Policy:
         """In its direct chat."""
         return (await self._look_up(Origin(account, Room("", "")), None)).policy
+
+    async def policy_in(self, member: Origin) -> Policy:
+        """In a group, for use from outside it. So its moderators are named as accounts."""
+        found = await self._look_up(member, None)
+        approvers = found.policy.approvers
+        if any(MODERATOR in by for by in approvers):
+            named = moderators(await everyones(self._agent.store), found.groups)
+            approvers = tuple(
+                tuple(sorted({*by, *named} - {MODERATOR})) or (OWNER,) if MODERATOR in by else by
+                for by in approvers
+            )
+        return replace(found.policy, approvers=approvers)
 
     async def upkeep(self, person: str) -> Context:
         """For work on a person's data that no account asked for. Only an erasure ends it."""

@@ -67,3 +67,31 @@ async def test_sharing_a_memory_needs_approval_only_when_others_words_are_in_vie
     assert (await sharing)["is_error"]
     memories = (await group.ask(3, "bins? rent?")).last_user_text
     assert "from Ada) Bins go out" in memories and "Rent is free" not in memories
+
+
+async def test_a_groups_memory_is_corrected_and_forgotten_from_a_direct_chat(world, talk):
+    async def number(words):
+        return int(re.search(rf"#(\d+) .*{words}", await world.recall(2, words))[1])
+
+    group = await (await talk(world)).open()
+    await group.tool(2, "remember", text="Tom is allergic to peanuts")
+    await group.tool(3, "remember", text="The key is under the gnome")
+    await world.use_tool(2, "remember", text="My locker is 12")
+    await world.ask(2, "Tom is allergic to cashews")
+    fact = {"text": "Tom is allergic to cashews", "group": "G1"}
+    assert (await world.use_tool(2, "remember", **fact, replaces=1))["is_error"]
+    await world.use_tool(2, "remember", **fact, replaces=await number("peanuts"))
+    shown = (await group.ask(3)).last_user_text
+    assert "cashews" in shown and "peanuts" not in shown
+    assert (await world.use_tool(2, "forget", id=await number("gnome")))["is_error"]
+    await world.use_tool(2, "forget", id=await number("cashews"))
+    shown = (await group.ask(3)).last_user_text
+    assert "gnome" in shown and "cashews" not in shown
+    assert "#1 " in await world.recall(2, "locker")
+
+
+async def test_the_model_is_told_where_a_groups_lists_and_facts_are(world, talk):
+    group = await (await talk(world)).open()
+    assert "lists in files" in (await group.ask(2)).system_text
+    assert "recall" in (await world.ask(2, "is satay ok?")).last_user_text
+    assert "recall" not in (await world.ask(5)).last_user_text

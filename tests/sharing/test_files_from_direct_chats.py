@@ -79,6 +79,8 @@ async def test_where_the_platform_will_not_say_nothing_newer_is_reached(app, wor
     await app()
     await family(world)
     await world.platform.set_status(1, "member")
+    world.platform.hides_members = True
+    world.forgiven.append("CHAT_ADMIN_REQUIRED")
     await world.use_tool(2, "write_file", GROUP, path="rhubarb.txt", content="gate")
     assert "marmalade" in str(await world.use_tool(3, "read_file", path=LIST))
     await world.use_tool(2, "edit_file", GROUP, path="shopping.txt", old="marmalade", new="gate")

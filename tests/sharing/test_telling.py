@@ -252,3 +252,10 @@ async def test_turning_tell_off_turns_off_schedules_for_others(world, stack):
     await meet(world, stack, disabled_tools=("tell",))
     result = await world.use_tool(ANN, "schedule", prompt="tea", when="in 1h", to="Bob")
     assert result["is_error"] and "Leave `to` out" in result["content"]
+
+
+async def test_muting_an_unclear_name_lists_whom_it_may_mean(world, stack):
+    await meet(world, stack)
+    listed = await reply(world, OWNER, "/mute Lee")
+    assert all(world.person(user) in listed for user in (ANN, BOB)) and "Ann Lee" in listed
+    assert "Ann Lee" in await reply(world, OWNER, "/mute Ann")

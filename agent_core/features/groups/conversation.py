@@ -25,6 +25,7 @@ from agent_core.util.text import as_data, one_line
 MAX_NAMED = 12
 MAX_THREADS, LOOKED_AT = 5, 100
 LOOK_SECONDS = 60  # between looks at which groups a person is in
+UNSHOWN = "What these groups know is not shown. Use recall when it may bear on a question."
 INSTRUCTIONS = (
     "You are in a group chat. Its newest posts come first, without the tool calls behind your "
     "replies; read_file opens a file that was posted. Act only for the person who wrote the last "
@@ -85,7 +86,7 @@ class GroupConversation(Feature):
                 name for name in groups if ctx.turn.private or not is_private(ctx, name)
             )
             if names and names != known:
-                question.notes.append(as_data(GROUP_NAMES, names))
+                question.notes.append(f"{as_data(GROUP_NAMES, names)}\n{UNSHOWN}")
             told["groups"] = (time.time() + LOOK_SECONDS, names)
 
     async def before_resume(self, ctx: Context) -> None:

@@ -12,6 +12,7 @@ from agent_core.features.memory.memories import IMPORTANT, Kind, Memories, Note
 from agent_core.features.memory.memory import Memory
 from agent_core.features.memory.past_turns import SEARCH, UNINDEXED
 from agent_core.features.memory.tokenizer import terms, wording
+from agent_core.features.tool_limits import permit_as
 from agent_core.history.conversation import INDEX
 from agent_core.privacy.label import labelled
 from agent_core.util.text import escaped
@@ -70,6 +71,7 @@ class MemoryCommands(Feature):
     async def remember(self, ctx: Context, arguments: str) -> str:
         if not arguments:
             raise Problem("Add what I should remember, such as `/remember I am vegetarian`.")
+        await permit_as(ctx, "remember", f"remember\ntext: {arguments}", "new memories")
         likes = re.search(r"(?i)\b(prefer|like|love|hate|dislike|favou?rite)s?\b|喜欢", arguments)
         kind: Kind = "preference" if likes else "fact"
         note = await self._memory.add(

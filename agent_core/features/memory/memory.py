@@ -18,17 +18,19 @@ from agent_core.features.memory.extraction import TO_REVIEW
 from agent_core.features.memory.memories import Kind, Memories, Note
 from agent_core.features.memory.past_turns import UNINDEXED
 from agent_core.features.memory.persona import Persona
-from agent_core.features.memory.search import Hit, Search
+from agent_core.features.memory.search import NUMBERS_EACH, Hit, Search, numbers_from
 from agent_core.features.memory.settings import MemorySettings
+from agent_core.features.tool_limits import GroupLimits
 from agent_core.features.tools.workspace import Workspaces
 from agent_core.groups.group import Group
-from agent_core.groups.reach import OWN_MEMORIES, Joined, Reach, permit_sharing, say_shared
+from agent_core.groups.reach import OWN_MEMORIES, Joined, Reach, say_shared
 from agent_core.history.conversation import numbered
 from agent_core.privacy.label import is_private
 from agent_core.store import Json, Op
 from agent_core.tool import tool
+from agent_core.turn.origin import Origin
 from agent_core.turn.scope import Scope
-from agent_core.util.text import as_data, digest, tokens
+from agent_core.util.text import as_data, digest, escaped, one_line, tokens
 
 MAX_RELEVANT, MAX_IMPORTANT, MAX_RECENT, MAX_RECALLED = 5, 15, 5, 10
 TURN_POSTINGS = 600  # read for a turn, however many memories there are
@@ -56,9 +58,11 @@ class Memory(Feature):
         persona: Persona,
         workspaces: Workspaces,
         reach: Reach,
+        limits: GroupLimits,
     ) -> None:
         super().__init__(agent)
         self._settings, self._persona, self._reach = settings, persona, reach
+        self._limits = limits
         self.finder = Search(agent, settings, workspaces, reach)
         self._extracts = settings.memory_extraction and agent.settings.model != ECHO
 
@@ -118,13 +122,27 @@ class Memory(Feature):
             await ctx.commit(*steps)
         return hits
 
-    async def remove(self, ctx: Context, *numbers: int, scope: Scope | None = None) -> list[Note]:
-        """Forget these memories, and return those that existed."""
+    async def remove(
+        self, ctx: Context, *numbers: int, scope: Scope | None = None, account: str = ""
+    ) -> list[Note]:
+        """Forget these memories, and return those that existed. `account` is the asker's there."""
         notes = await Memories(ctx, scope).read(numbers)
-        if not all(_may_remove(ctx, note, ctx.actor.account) for note in notes):
+        if not all(_may_remove(ctx, note, account or ctx.actor.account) for note in notes):
             raise Problem(OTHERS)
         await Memories(ctx, scope).save((), notes)
         return notes
+
+    async def _locate(self, ctx: Context, number: int) -> tuple[Joined | None, int]:
+        """The group whose memory a direct chat knows by this number, and its number there."""
+        if ctx.room.group or number < NUMBERS_EACH:
+            return None, number
+        inner = number % NUMBERS_EACH
+        match [g for g in await self._reach.readable(ctx) if numbers_from(g) + inner == number]:
+            case [group]:
+                notes = await Memories(ctx, group.scope).read([inner])
+                if notes and notes[0].at <= group.until:
+                    return group, inner
+        raise Problem("There is no such memory.")
 
     async def entities(self, ctx: Context) -> dict[str, Counter[str]]:
         """For each entity, how many memories name it together with each other one, or at all."""
@@ -199,9 +217,14 @@ class Memory(Feature):
     ) -> str:
         """Save one lasting fact, as a sentence that stands alone. No secrets. importance: 1-5, 4+
         is always in view. replaces: the # of a memory that it corrects. group: only to share it."""
-        if group and not ctx.room.group:
+        there, replaces = await self._locate(ctx, replaces)
+        if group and not (there or ctx.room.group):
+            if replaces:
+                raise Problem("That # is no memory of the group's. recall gives theirs.")
             there = await self._reach.find(ctx, group)
-            await permit_sharing(ctx, there.name, text)
+        if there:
+            member = Origin(there.account, there.room)
+            await self._limits.permit(ctx, member, there.name, text, "remember")
             await self.add(
                 ctx, text, kind=kind, importance=importance, replaces=replaces, group=there
             )
@@ -219,7 +242,18 @@ class Memory(Feature):
     @tool(repeatable=True, offline=True)
     async def forget(self, ctx: Context, id: int) -> str:
         """Delete the memory with this #."""
-        return "Forgotten." if await self.remove(ctx, id) else "There is no such memory."
+        there, id = await self._locate(ctx, id)
+        if there:
+            member = Origin(there.account, there.room)
+            words = "".join(note.text for note in await Memories(ctx, there.scope).read([id]))
+            await self._limits.permit(ctx, member, there.name, words, "forget", shares=False)
+        scope, account = (there.scope, there.account) if there else (None, "")
+        if not (gone := await self.remove(ctx, id, scope=scope, account=account)):
+            return "There is no such memory."
+        if there:
+            text = escaped(one_line(gone[0].text, 300))
+            ctx.turn.notes.append(f"*Forgotten in {escaped(there.name)}:* {text}")
+        return "Forgotten."
 
     async def _relevant(
         self, memories: Memories, head: Json, query: str, project: str, scale: int

@@ -29,10 +29,12 @@ from agent_core.groups.lines import path_of, plain_name
 from agent_core.groups.reach import Joined, Reach
 from agent_core.privacy.label import is_private
 from agent_core.turn.scope import Scope
+from agent_core.util.text import digest
 
 log = logging.getLogger(__name__)
 
 MAX_POSTINGS = 20_000  # read from one index
+NUMBERS_EACH = 10**7  # for the memories of one person or group
 WAIT_SECONDS = 20  # that a search waits for indexing
 SEMANTIC, UNRELATED = 0.8, 0.1  # the weight of a cosine, and the cosine of unrelated texts
 MEMORY_BOOST = 1.5  # over conversations and documents
@@ -48,9 +50,16 @@ class Hit(NamedTuple):
     group: str = ""  # its name, if it was found there from a direct chat
 
 
-def _found_in(group: str, hit: Hit) -> Hit:
-    """Without its number, which would be taken for that of one of the person's own memories."""
+def numbers_from(group: Joined) -> int:
+    """A direct chat adds this to a group's numbers, so that none means a person's own memory."""
+    return (10_000 + int(digest(group.room.place)[:8], 16) % 90_000) * NUMBERS_EACH
+
+
+def _found_in(group: str, hit: Hit, first: int = 0) -> Hit:
+    """A memory's number is counted from `first`, or else left out."""
     line = hit.line.partition(" ")[2] if hit.note else hit.line
+    if hit.note and first:
+        line = f"#{first + hit.note.id} {line}"
     return hit._replace(line=f"(in {plain_name(group)}) {line}", group=group)
 
 
@@ -142,7 +151,7 @@ class Search:
             return hits
         found = await self._memories(ctx, query, "", most, "", group.scope)
         hits += [hit for hit in found if hit.note and hit.note.at <= group.until]
-        return [_found_in(group.name, hit) for hit in hits]
+        return [_found_in(group.name, hit, numbers_from(group)) for hit in hits]
 
     async def _from_before_sharing(self, ctx: Context, query: str, most: int) -> list[Hit]:
         """Format 1 gave each person memories and conversations of their own in each group."""

@@ -15,12 +15,12 @@ from agent_core.features.schedules.listing import HIDDEN, Seen, seen_by
 from agent_core.features.schedules.schedules import Paused, Schedules, moderates
 from agent_core.features.schedules.zones import zone_named
 from agent_core.features.telling.telling import Telling
+from agent_core.features.tool_limits import permit_as
 from agent_core.groups.reach import Reach, say_shared
 from agent_core.tool import Call, tool
 from agent_core.turn.origin import LOCAL_OWNER
 from agent_core.util.language import N_, tr
 from agent_core.util.text import escaped, one_line
-from agent_core.util.tool_names import among
 
 USAGE = (
     "Ask me in plain words, or add one with `/schedule add every 2h | drink water`. "
@@ -60,16 +60,8 @@ def _check_right(ctx: Context, seen: Seen, action: str) -> None:
         raise Problem(f"Only its maker can {action} that schedule.")
 
 
-async def _permit_as(ctx: Context, name: str, prompt: str, when: str) -> None:
-    """What a profile says of a tool holds for the other ways of doing the same."""
-    if not ctx.policy.allows(name):
-        raise Problem("The profile that applies here allows no schedules.")
-    action, why = (
-        f"schedule\nprompt: {prompt}\nwhen: {when}",
-        f"A profile has {name} wait for approval.",
-    )
-    if among(name, ctx.policy.asks) and not await ctx.approved(action, Ask(why)):
-        raise Problem("That was not approved, so nothing is scheduled.")
+async def _permit_as(ctx: Context, tool: str, prompt: str, when: str) -> None:
+    await permit_as(ctx, tool, f"schedule\nprompt: {prompt}\nwhen: {when}", "schedules")
 
 
 class ScheduleCommands(Feature):
@@ -94,7 +86,7 @@ class ScheduleCommands(Feature):
         schedule = await self._schedules.plan(ctx, prompt, when, recipient)
         if recipient:
             await _permit_as(ctx, "tell", schedule.prompt, f"{when}, for {recipient.label}")
-            await self._telling.permit(ctx, recipient, schedule.prompt)
+            await self._telling.permit(ctx, recipient, schedule.prompt, "schedule")
         await self._schedules.save(ctx, schedule)
         if recipient and not ctx.room.group:
             say_shared(ctx, recipient.label, schedule.prompt)

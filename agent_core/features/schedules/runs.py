@@ -93,7 +93,7 @@ class ScheduledRuns(Feature):
         outside = not schedule.asked_in.room.group
         question.notes.append(FOR_ANOTHER.format(f"[{to.name}]" if to.account else "the group"))
         try:
-            if not ctx.policy.allows("schedule"):  # the group's was not known in a direct chat
+            if not ctx.policy.allows("schedule"):  # the profile may be newer than the schedule
                 raise Problem("A profile allows no schedules there.")
             reads_all = await telling.recipients.check(ctx, to, from_outside=outside)
             await telling.check_limit(ctx)

@@ -10,8 +10,9 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
 from agent_core.features.telling.recipients import ACCOUNT, Recipient, Recipients, bare_name
+from agent_core.features.tool_limits import GroupLimits
 from agent_core.groups.group import Group
-from agent_core.groups.names import called
+from agent_core.groups.names import MAX_OFFERED, called
 from agent_core.groups.reach import Reach, permit_sharing, say_shared
 from agent_core.privacy.label import FOOTNOTE, is_private
 from agent_core.store import Conflict, Op, Space
@@ -37,10 +38,12 @@ def quotation(markdown: str) -> str:
 
 
 class Telling(Feature):
-    def __init__(self, agent: Core, reach: Reach, direct_chat: DirectChat, per_hour: int) -> None:
+    def __init__(
+        self, agent: Core, reach: Reach, limits: GroupLimits, direct_chat: DirectChat, per_hour: int
+    ) -> None:
         super().__init__(agent)
         self.recipients, self.direct_chat = Recipients(reach), direct_chat
-        self._per_hour, self._sent = per_hour, agent.store.space(SENT)
+        self._limits, self._per_hour, self._sent = limits, per_hour, agent.store.space(SENT)
 
     @tool(repeatable=True, trusted=True)
     async def tell(self, ctx: Context, to: str, text: str) -> str:
@@ -57,11 +60,13 @@ class Telling(Feature):
         say_shared(ctx, recipient.label, text)
         return "Sent, under the asker's name."
 
-    async def permit(self, ctx: Context, to: Recipient, text: str) -> None:
-        """Raises Problem unless `text` may go there, and can."""
+    async def permit(self, ctx: Context, to: Recipient, text: str, *tools: str) -> None:
+        """Raises Problem unless `text` may go there by `tools` and `tell`, and can."""
         await self._destination(to)
-        if not ctx.room.group:
+        if to.direct:
             await permit_sharing(ctx, to.label, text)
+        elif not ctx.room.group:
+            await self._limits.permit(ctx, to.via, to.label, text, *tools, "tell")
 
     async def _destination(self, to: Recipient) -> Origin:
         if not (chat := await self.direct_chat(to.account) if to.direct else to.via):
@@ -144,7 +149,7 @@ class Telling(Feature):
         muted: dict[str, str] = dict(await mutes.range())
         off = bool(words) and words[-1].lower() == "off"
         if not (wanted := " ".join(words[:-1] if off else words)):
-            lines = [f"- {name} (`{account}`)" for account, name in muted.items()]
+            lines = [f"- {_label(account, name)}" for account, name in muted.items()]
             listed = (
                 "\n".join(["You have muted:", "", *lines]) if lines else "You have muted nobody."
             )
@@ -154,7 +159,7 @@ class Telling(Feature):
                 wanted, muted, "You have muted nobody by that name. /mute lists them."
             )
             await ctx.commit(mutes.delete(account))
-            return f"`{account}` can reach you through me again."
+            return f"{_label(account, muted[account])} can reach you through me again."
         rosters = (await self.recipients.people(ctx)).values()
         names = {account: member["name"] for known in rosters for account, member in known.items()}
         if ACCOUNT.fullmatch(wanted) and not called(wanted, names):
@@ -163,7 +168,8 @@ class Telling(Feature):
         if len(muted) >= MAX_MUTED and account not in muted:
             raise Problem(f"You can mute {MAX_MUTED} accounts. `/mute NAME off` makes room.")
         await ctx.commit(mutes.put(account, bare_name(names[account])))
-        return f"Muted `{account}`, who is not told. `/mute {account} off` undoes it."
+        who = _label(account, names[account])
+        return f"Muted {who}, who is not told. `/mute {account} off` undoes it."
 
 
 def how_to_mute(to: Recipient) -> str:
@@ -174,7 +180,14 @@ def _key(ctx: Context) -> str:
     return digest(f"{ctx.turn.id} {ctx.call_id}")
 
 
+def _label(account: str, name: str) -> str:
+    return f"{bare_name(name)} (`{account}`)" if name else f"`{account}`"
+
+
 def _one_of(wanted: str, names: dict[str, str], otherwise: str) -> str:
-    if len(meant := called(wanted, names)) != 1:
-        raise Problem("Several people have that name. Give an account." if meant else otherwise)
+    if not (meant := called(wanted, names)):
+        raise Problem(otherwise)
+    if meant[1:]:
+        lines = (f"- {_label(account, names[account])}" for account in meant[:MAX_OFFERED])
+        raise Problem("\n".join(["Several people have that name. Give an account:", "", *lines]))
     return meant[0]

@@ -94,7 +94,8 @@ class FileTools(Feature):
                 shown = as_data("that file", page(was.text, 0) or f"{len(present):,} bytes")
                 return Result(UNSEEN, is_error=True, note=shown)
             before = was.text if exists else ""
-            if await self._write(ctx, place, present if exists else None, data, (before, text)):
+            expected = present if exists else None
+            if await self._write(ctx, "write_file", place, expected, data, (before, text)):
                 break
         if shared:
             unseen.met(ctx, place.path, data)
@@ -120,17 +121,23 @@ class FileTools(Feature):
                 edited, *given, every=all, literal=literal, most=MAX_BYTES
             )
             data, expected = was.edited(text), present if source.path == place.path else None
-            if await self._write(ctx, place, expected, data, (was.text, text)):
+            if await self._write(ctx, "edit_file", place, expected, data, (was.text, text)):
                 break
         if self._workspaces.is_shared(place.base):
             unseen.met(ctx, place.path, data, shown=unseen.has_seen(ctx, source.path, present))
         return f"Replaced {count} in {place.shown}."
 
     async def _write(
-        self, ctx: Context, place: Location, was: bytes | None, data: bytes, texts: tuple[str, str]
+        self,
+        ctx: Context,
+        tool: str,
+        place: Location,
+        was: bytes | None,
+        data: bytes,
+        texts: tuple[str, str],
     ) -> bool:
         """False if someone else wrote first. `texts` are the file's, before and after."""
-        shared = await self._groups.permit(ctx, place, *texts, new=was is None)
+        shared = await self._groups.permit(ctx, tool, place, *texts, new=was is None)
         try:
             await self._workspaces.write(ctx, place, data, was)
         except Changed:

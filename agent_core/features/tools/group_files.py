@@ -8,12 +8,14 @@ from pathlib import PurePath
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question
+from agent_core.features.tool_limits import GroupLimits
 from agent_core.features.tools.authors import recent_files
 from agent_core.features.tools.changed_words import changed_words
 from agent_core.features.tools.quota import workspaces_in
 from agent_core.features.tools.spelling import plain
 from agent_core.features.tools.workspace import Location, Workspaces, os_errors_as_problems
-from agent_core.groups.reach import Joined, Reach, permit_sharing
+from agent_core.groups.reach import Joined, Reach
+from agent_core.turn.origin import Origin
 from agent_core.turn.policy import Policy
 from agent_core.util import paths
 from agent_core.util.text import as_data, encodable, one_line
@@ -28,12 +30,16 @@ EARLIER = "this person's own earlier files from a group; nobody else sees them"
 
 
 class GroupFiles(Feature):
-    def __init__(self, agent: Core, workspaces: Workspaces, reach: Reach) -> None:
+    def __init__(
+        self, agent: Core, workspaces: Workspaces, reach: Reach, limits: GroupLimits
+    ) -> None:
         super().__init__(agent)
-        self._workspaces, self._reach = workspaces, reach
+        self._workspaces, self._reach, self._limits = workspaces, reach, limits
 
     def instructions(self, policy: Policy) -> str:
-        return "" if policy.group else f"Groups' files: {GROUPS}/NAME/, not in bash."
+        if policy.group:  # a memory would not do, since only its author can strike it
+            return "Keep the group's lists in files." if policy.allows("write_file") else ""
+        return f"Groups' files: {GROUPS}/NAME/, not in bash."
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         if not ctx.room.group or not (names := recent_files(root := ctx.scope.shared.workspace)):
@@ -97,7 +103,7 @@ class GroupFiles(Feature):
             raise Problem(f"{place.shown} {TOO_NEW}")
 
     async def permit(
-        self, ctx: Context, place: Location, before: str, after: str, *, new: bool
+        self, ctx: Context, tool: str, place: Location, before: str, after: str, *, new: bool
     ) -> tuple[str, str] | None:
         """Call before a write. If it leaves a direct chat, returns what to tell `say_shared`."""
         if not (group := place.group):
@@ -109,7 +115,8 @@ class GroupFiles(Feature):
         # Removals count, since the words that are left can spell a message.
         signed = [*(f"+ {line}" for line in added), *(f"- {line}" for line in removed)]
         whom, text = f"{group.name} ({name})", "\n".join(signed if removed else added)
-        await permit_sharing(ctx, whom, text := text or "(blank space)")
+        member, text = Origin(group.account, group.room), text or "(blank space)"
+        await self._limits.permit(ctx, member, whom, text, tool)
         if not await self._reach.confirm(group):  # an approval may have taken minutes
             raise Problem(f'I could not confirm that this person is still in "{group.name}".')
         return whom, text
