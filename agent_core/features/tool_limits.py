@@ -8,18 +8,26 @@ from agent_core.errors import Problem
 from agent_core.groups.reach import permit_sharing
 from agent_core.turn.origin import Origin
 from agent_core.turn.policy import Policy
+from agent_core.util.language import N_, tr
 from agent_core.util.tool_names import among
 
+REFUSALS = {
+    "schedule": N_("The profile that applies here allows no schedules."),
+    "tell": N_("The profile that applies here allows no messages to others."),
+    "remember": N_("The profile that applies here allows no new memories."),
+    "delegate": N_("The profile that applies here allows no sub-agents."),
+}
 
-async def permit_as(ctx: Context, tool: str, action: str, what: str) -> None:
-    """For a command that does the work of `tool`. `what` names its results. Raises Problem."""
+
+async def permit_as(ctx: Context, tool: str, action: str) -> None:
+    """For a command that does the work of `tool`. Raises Problem."""
     if ctx.policy.faults:
-        raise Problem("A profile has a mistake, so I cannot answer until an owner mends it.")
+        raise Problem(tr("A profile has a mistake, so I cannot answer until an owner mends it."))
     if not ctx.policy.allows(tool):
-        raise Problem(f"The profile that applies here allows no {what}.")
-    why = Ask(f"A profile has {tool} wait for approval.")
+        raise Problem(tr(REFUSALS[tool]))
+    why = Ask(tr("A profile has {tool} wait for approval.", tool=tool))
     if among(tool, ctx.policy.asks) and not await ctx.approved(action, why):
-        raise Problem("That was not approved, so nothing was done.")
+        raise Problem(tr("That was not approved, so nothing was done."))
 
 
 class GroupLimits:
@@ -46,6 +54,6 @@ class GroupLimits:
             if not approvers:
                 return
         asking = replace(ctx, policy=replace(ctx.policy, approvers=approvers))
-        why = Ask(f"That group's profile has {waiting[0]} wait for approval.", covers=whom)
+        why = Ask(tr("That group's profile has {tool} wait for approval.", tool=waiting[0]), whom)
         if not await asking.approved(f"{tools[0]}\nin: {whom}\ntext: {text}", why):
             raise Problem("This was not approved, and did not run. Do not try another way.")

@@ -71,7 +71,7 @@ class MemoryCommands(Feature):
     async def remember(self, ctx: Context, arguments: str) -> str:
         if not arguments:
             raise Problem("Add what I should remember, such as `/remember I am vegetarian`.")
-        await permit_as(ctx, "remember", f"remember\ntext: {arguments}", "new memories")
+        await permit_as(ctx, "remember", f"remember\ntext: {arguments}")
         likes = re.search(r"(?i)\b(prefer|like|love|hate|dislike|favou?rite)s?\b|喜欢", arguments)
         kind: Kind = "preference" if likes else "fact"
         note = await self._memory.add(

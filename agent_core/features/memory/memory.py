@@ -30,6 +30,7 @@ from agent_core.store import Json, Op
 from agent_core.tool import tool
 from agent_core.turn.origin import Origin
 from agent_core.turn.scope import Scope
+from agent_core.util.language import tr
 from agent_core.util.text import as_data, digest, escaped, one_line, tokens
 
 MAX_RELEVANT, MAX_IMPORTANT, MAX_RECENT, MAX_RECALLED = 5, 15, 5, 10
@@ -252,7 +253,8 @@ class Memory(Feature):
             return "There is no such memory."
         if there:
             text = escaped(one_line(gone[0].text, 300))
-            ctx.turn.notes.append(f"*Forgotten in {escaped(there.name)}:* {text}")
+            note = tr("*Forgotten in {group}:* {text}", group=escaped(there.name), text=text)
+            ctx.turn.notes.append(note)
         return "Forgotten."
 
     async def _relevant(

@@ -61,7 +61,7 @@ def _check_right(ctx: Context, seen: Seen, action: str) -> None:
 
 
 async def _permit_as(ctx: Context, tool: str, prompt: str, when: str) -> None:
-    await permit_as(ctx, tool, f"schedule\nprompt: {prompt}\nwhen: {when}", "schedules")
+    await permit_as(ctx, tool, f"schedule\nprompt: {prompt}\nwhen: {when}")
 
 
 class ScheduleCommands(Feature):

@@ -16,8 +16,8 @@ from agent_core.feature import Core, Feature, command, job
 from agent_core.features.routing.router import Router
 from agent_core.features.schedules.settings import ScheduleSettings
 from agent_core.features.subagents.delegation import READ, WEB, WRITE, Role, SubAgents
-from agent_core.features.tools.search import NO_MATCH
 from agent_core.features.tool_limits import permit_as
+from agent_core.features.tools.search import NO_MATCH
 from agent_core.features.tools.workspace import Workspaces
 from agent_core.privacy.label import is_private, make_private, screen
 from agent_core.store import Conflict, Json, ops
@@ -225,7 +225,7 @@ class Swarms(Feature):
         key, latest = ctx.turn.id, ctx.scope.at("").space("swarm")
         last = await latest.get("latest")
         if not last or last["id"] != key:
-            await permit_as(ctx, "delegate", f"swarm\ntask: {arguments}", "sub-agents")
+            await permit_as(ctx, "delegate", f"swarm\ntask: {arguments}")
             private = is_private(ctx, arguments)
             await self._ledger.admit(ctx, LOCAL if private else self._model(ctx))
             work = entries.job(ctx.origin, "swarm", {"id": key}, where="beside")
