@@ -16,11 +16,9 @@ from agent_core import entries
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question
-from agent_core.features.groups.window import room_of
 from agent_core.features.schedules import clock, recurrence
 from agent_core.features.schedules.settings import ScheduleSettings
 from agent_core.features.telling.recipients import Recipient
-from agent_core.groups.transcript import Transcript
 from agent_core.privacy.label import is_private
 from agent_core.store import Conflict, Json, Op, Space, ops
 from agent_core.turn.origin import ACCOUNTS, Origin
@@ -170,10 +168,8 @@ class Schedules(Feature):
             least = max(least, limits.min_group_schedule_seconds)
         if recurrence.shortest_gap(rule, now, ctx.zone) < least:
             raise Problem(f"That is too often. Leave at least {least:g} seconds between runs.")
-        if origin.room.group and origin.room.thread and not to and "at" not in rule:
-            # Slack answers a channel's message in a new thread, which would bury later runs.
-            asked = await Transcript(ctx.scope).read(ctx.turn.asked)
-            origin = origin if room_of(ctx, asked) else _outside_threads(origin)
+        if ctx.turn.opens_thread and not to and "at" not in rule:
+            origin = _outside_threads(origin)  # the answer's new thread would bury later runs
         schedule = Schedule(key, origin, prompt, one_line(when, clock.MAX_LENGTH), rule, due)
         schedule.private, schedule.made = is_private(ctx, prompt), now
         return replace(schedule, to=to, asked_in=ctx.origin) if to else schedule
@@ -304,9 +300,7 @@ class Schedules(Feature):
     async def before_turn(self, ctx: Context, question: Question) -> None:
         if ctx.turn.unattended or not ctx.prefs.get("unreachable"):
             return
-        here = [ctx.origin]
-        if ctx.room.group and not room_of(ctx, await Transcript(ctx.scope).read(ctx.turn.asked)):
-            here.append(_outside_threads(ctx.origin))
+        here = [ctx.origin, *[_outside_threads(ctx.origin)] * ctx.turn.opens_thread]
         for schedule in await self.mine(ctx):
             if schedule.origin in here and schedule.paused == Paused.UNREACHABLE:
                 await self.toggle(ctx, schedule.id)
