@@ -85,7 +85,7 @@ class BuiltIn:
         self.plugins, self.sandbox = Plugins(agent), Sandbox(agent, settings)
         self.skills = Skills(agent, settings.skill_folders, self.sandbox)
         self.network = Network(agent, settings, self.sandbox)
-        shell = Shell(agent, settings, workspaces, self.sandbox, self.network)
+        shell = Shell(agent, settings, workspaces, self.sandbox, self.network, self.skills.mounts)
         self.mcp_servers = McpServers(agent, settings)
         self.spending = Spending(agent, agent.ledger, contexts.policy_of)
         profiles = Profiles(agent, self.mcp_servers)

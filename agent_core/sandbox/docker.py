@@ -35,7 +35,7 @@ class Container:
 
 
 class Docker(Runner):
-    name, mounts_by_path = "Docker", True
+    name, mounts_by_path, has_image = "Docker", True, True
 
     def __init__(self, settings: SandboxSettings) -> None:
         self._settings = settings

@@ -29,6 +29,7 @@ class Job:
     masked: Sequence[Path] = ()  # resolved files and folders of the host that cannot be read
     binds: Sequence[Mount] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    path: Sequence[Path] = ()  # goes before the usual PATH
     memory_mb: int = 0  # 0 means the configured default
     file_bytes: int = 2**32  # the largest file that it may write
     watch: Callable[[], Awaitable[str]] | None = None  # polled; gives a reason to stop, or ""
@@ -41,7 +42,8 @@ class Job:
 
     @property
     def environment(self) -> dict[str, str]:
-        return {"PATH": PATH, "HOME": str(self.cwd), "LANG": "C.UTF-8", "TERM": "dumb", **self.env}
+        path = ":".join([*map(str, self.path), PATH])
+        return {"PATH": path, "HOME": str(self.cwd), "LANG": "C.UTF-8", "TERM": "dumb", **self.env}
 
     def mounts(self) -> list[Mount]:
         """Outermost first. A masked path's parents are mounted too, so none can be renamed."""
@@ -106,6 +108,7 @@ class Runner:
 
     name = ""
     in_place = False  # commands see each folder at its own path, whatever `inside` says
+    has_image = False  # its programs are not this machine's
     has_proxy = False  # otherwise a job has no network, whatever its `proxy`
     mounts_by_path = False  # not by descriptor, so another command could swap the folder first
 

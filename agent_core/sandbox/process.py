@@ -91,5 +91,6 @@ class Unconfined(Runner):
     in_place = True
 
     async def execute(self, job: Job, output: Output) -> int:
-        own = {"HOME": str(job.folder), "PATH": os.environ.get("PATH", os.defpath)}
+        path = ":".join([*map(str, job.path), os.environ.get("PATH", os.defpath)])
+        own = {"HOME": str(job.folder), "PATH": path}
         return await spawn(job.limited(), output, job.environment | own, cwd=job.folder)

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 Value = TypeVar("Value")
 MAX_CHARACTERS, MAX_DEPTH = 20_000, 10  # of the front matter
 MAX_FILES = 2000  # in one folder
+MAX_LEVELS = 5  # of folders down to an inner file
+MAX_SEARCHED = 5000  # folders in one collection
 POLLED_FILES = 8  # files that one call of `Folder.changed` checks
 EXAMPLE = "a line of ---, then fields such as `description: What it is for`, then a line of ---"
 
@@ -76,7 +78,7 @@ def _names_in(folder: str) -> list[str]:
 
 
 class Folder(Generic[Value]):
-    """A cache of the parsed `*.md` files in some folders, or with `inner`, of each `*/<inner>`.
+    """A cache of the parsed `*.md` files in some folders, or with `inner`, of each `**/<inner>`.
 
     `read(path, fields, body)` makes a file's value or raises Problem. Only changes are read again.
     """
@@ -88,9 +90,7 @@ class Folder(Generic[Value]):
         inner: str = "",
     ) -> None:
         self._roots, self._read, self._inner = [str(root) for root in roots], read, inner.lower()
-        self._misplaced = (
-            f"Only NAME/{inner} is read, directly in this folder. Move or rename it to match."
-        )
+        self._misplaced = f"Only NAME/{inner} is read, up to {MAX_LEVELS} folders down. Move it."
         self._files: dict[str, tuple[object, Value | Problem]] = {}
         self._root_stamps: list[object] = [None] * len(roots)
         self._watched = cycle(list[tuple[str, object]]())
@@ -114,32 +114,46 @@ class Folder(Generic[Value]):
         """Looks at every file. It may run in a thread."""
         root_stamps = [stamp_of(root) for root in self._roots]
         files: dict[str, tuple[object, Value | Problem]] = {}
-        watched, faults = [], {}
+        watched, faults = list[tuple[str, object]](), {}
         for root in self._roots:
             if len(names := _names_in(root)) > MAX_FILES:
                 faults[root] = f"Only its first {MAX_FILES:,} entries are read. Remove some."
             for name in names[:MAX_FILES]:
                 path = os.path.join(root, name)
-                if self._inner:
-                    stamp = stamp_of(path)
-                    inner = next((n for n in _names_in(path) if n.lower() == self._inner), "")
-                    if not inner:
-                        watched.append((path, stamp))
-                        if _names_in(path) or re.fullmatch(r"(?i)(?!readme).*\.md", name):
-                            faults[path] = self._misplaced
-                        continue
-                    path = os.path.join(path, inner)
-                elif not name.lower().endswith(".md"):
-                    continue
-                watched.append((path, stamp := stamp_of(path)))
-                known = self._files.get(path)
-                files[path] = known if known and known[0] == stamp else (stamp, self._load(path))
+                if not self._inner:
+                    found = [path] * name.lower().endswith(".md")
+                elif not (found := [*self._inner_files(path, watched)]) and (
+                    _names_in(path) or re.fullmatch(r"(?i)(?!readme).*\.md", name)
+                ):
+                    faults[path] = self._misplaced
+                for path in found:
+                    watched.append((path, stamp := stamp_of(path)))
+                    known = self._files.get(path)
+                    same = known and known[0] == stamp
+                    files[path] = known if known and same else (stamp, self._load(path))
         if list(files.items()) != list(self._files.items()):
             self.values = tuple(v for _, v in files.values() if not isinstance(v, Problem))
         self.faults = faults | {p: str(v) for p, (_, v) in files.items() if isinstance(v, Problem)}
         self._files, self._root_stamps = files, root_stamps
         self._watched, self._count = cycle(watched), len(watched)
         return self.values
+
+    def _inner_files(self, top: str, watched: list[tuple[str, object]]) -> Iterator[str]:
+        """The folder's own, or else those of a collection. Only `top` may be a link: a cloned
+        collection's own links could lead anywhere on this machine."""
+        queue = [(top, 1)]
+        for folder, level in islice(queue, MAX_SEARCHED):
+            stamp, names = stamp_of(folder), _names_in(folder)
+            if inner := next((name for name in names if name.lower() == self._inner), ""):
+                path = os.path.join(folder, inner)
+                if level == 1 or not os.path.islink(path):
+                    yield path
+                continue
+            watched.append((folder, stamp))
+            for name in names if level < MAX_LEVELS else ():
+                path = os.path.join(folder, name)
+                if name != "node_modules" and os.path.isdir(path) and not os.path.islink(path):
+                    queue.append((path, level + 1))
 
     def _load(self, path: str) -> Value | Problem:
         try:

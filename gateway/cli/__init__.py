@@ -13,6 +13,7 @@ COMMANDS = {
     "serve": ("serve", "Run the channels, the scheduler and the web pages."),
     "setup": ("setup", "Enter and check the keys, and become the owner."),
     "doctor": ("doctor", "Check everything, and say how to mend each fault."),
+    "packages": ("packages", "Install Python libraries for everyone's commands."),
     "pair": ("people", "Let someone in by their pairing code."),
     "people": ("people", "List who is in, and who is waiting."),
     "revoke": ("people", "Shut an account out."),

@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from agent_core.errors import Problem
+from agent_core.sandbox.packages import find_layer
 from agent_core.store import DATABASE, open_store
 from agent_core.turn.policy import WIDEST, Policy
 from agent_core.turn.profile import ProfileFiles
@@ -113,9 +114,20 @@ async def _features(settings: Settings, mask: Masker) -> Findings:
 async def _sandbox(features: BuiltIn, settings: Settings) -> Findings:
     found = await features.sandbox.found()
     if not found.fault:
-        return [Finding("ok", f"Sandbox: {found.name}")]
+        network = "a guarded network" if found.runner.has_proxy else "no network"
+        packages = [] if found.runner.has_image else [_packages(settings)]
+        return [Finding("ok", f"Sandbox: {found.name}, with {network}"), *packages]
     finding = fault("There is no sandbox: only owners have the shell.", found.fault)
     return [replace(finding, level="note") if settings.sandbox in ("auto", "none") else finding]
+
+
+def _packages(settings: Settings) -> Finding:
+    if not (layer := find_layer(settings.home)):
+        text = "Commands have no libraries for tables, charts and documents."
+        return Finding("note", text, "`miniclaw packages` installs them.")
+    if not layer.works:
+        return fault("The commands' libraries are for another Python.", "Run `miniclaw packages`.")
+    return Finding("ok", f"Packages: {', '.join(layer.wanted)}")
 
 
 def _few(findings: Findings) -> Findings:

@@ -15,6 +15,7 @@ from agent_core.catalog import is_claude
 from agent_core.errors import Problem
 from agent_core.features.schedules.zones import zone_named
 from agent_core.model.faults import BAD_WORKSPACE, KEYS_PAGE, NO_WORKSPACE
+from agent_core.sandbox.packages import find_layer
 from agent_core.settings import Dollars
 from agent_core.util.masking import Masker
 from channels.registry import PLATFORMS, configured
@@ -22,7 +23,7 @@ from channels.settings import Guide
 from gateway.config import env_file
 from gateway.config.loading import FIELDS, PROXY_UNREAD, read_settings, require_model
 from gateway.config.settings import Settings
-from gateway.operate import adopt
+from gateway.operate import adopt, packages
 from gateway.operate.checks import Findings, fault
 from gateway.operate.doctor import check_channel, check_key, check_proxies, worded
 from gateway.operate.prompts import ask, confirm
@@ -74,6 +75,7 @@ async def set_up(source: Path | None) -> None:
         with suppress(EOFError):
             await _budget(gateway.settings)
             await _zone(gateway.settings)
+            await _packages(gateway.settings)
         if channels:
             await _stay(gateway)
     click.echo(
@@ -270,6 +272,20 @@ async def _zone(settings: Settings) -> None:
             del settings.zone  # it is cached, and the bot is answering already
             env_file.update(settings.home / ".env", {ZONE: settings.timezone})
             return
+
+
+async def _packages(settings: Settings) -> None:
+    if settings.sandbox == "docker" or ((layer := find_layer(settings.home)) and layer.works):
+        return
+    _heading("Packages")
+    click.echo("To make charts, workbooks, slides and PDFs, commands need Python's libraries.")
+    if (await _ask_at_the_end("Install them now, about 310 MB? [y/N]")).lower() not in ("y", "yes"):
+        click.echo("`miniclaw packages` installs them later.")
+        return
+    try:
+        click.echo(await packages.build(settings))
+    except Problem as problem:
+        _show([fault(str(problem), "`miniclaw packages` tries again.")], settings)
 
 
 async def _stay(gateway: Gateway) -> None:

@@ -7,6 +7,7 @@ from agent_core.features.extensions.skills import Skills
 from agent_core.turn.origin import Origin
 from agent_core.turn.policy import Policy
 from agent_core.util.front_matter import parse
+from tests.conftest import need
 from tests.extensions.manual import example, reply_to, use
 from tests.in_process import feature
 from tests.simulators.world import OWNER
@@ -33,6 +34,35 @@ async def test_a_skill_is_named_then_read_on_demand_and_edits_apply(world, app):
     assert "gooseberries" in read.text
     write(world.home / "skills", "trip-plan", "Plan a voyage.")
     assert "Plan a voyage." in str((await world.ask(2)).body["system"])
+
+
+async def test_a_cloned_collection_and_linked_skills_run_their_scripts(world, app, tmp_path):
+    need("bwrap")
+    root, away = world.home / "skills", tmp_path / "away"
+    places = {"tides": "pack/plugins/sea/skills/tides", "knots": "knots", "maps": "more/all/maps"}
+    folders = [write(root / "pack/plugins/sea/skills", "tides"), write(away, "knots")]
+    for folder in (*folders, write(away / "more/all", "maps"), write(away, "unasked")):
+        (folder / "run.sh").write_text(f"echo ran {folder.name}")
+        write(folder / "examples", "sample")
+    (away / "more/secret").write_text("tangerine")
+    (root / "knots").symlink_to(away / "knots"), (root / "more").symlink_to("../../away/more")
+    (root / "pack/unasked").symlink_to(away / "unasked")
+    gateway = await app()
+    listed = await reply_to(world, 2, "/skills")
+    assert not any(word in listed for word in ("sample", "unasked", "Skipped"))
+    for name, place in places.items():
+        assert f"in /skills/{place}/" in (await use(gateway, "skill", MEMBER, name=name)).text
+        ran = await use(gateway, "bash", MEMBER, command=f"sh /skills/{place}/run.sh")
+        assert ran.text == f"ran {name}"
+    script = "touch /skills/knots/x /skills/x; cat /skills/more/secret /skills/pack/unasked/*"
+    seen = (await use(gateway, "bash", MEMBER, command=script)).text
+    assert seen.count("Read-only") == seen.count("No such file") == 2
+
+
+async def test_a_skills_file_is_found_in_any_letter_case(world, app):
+    (write(world.home / "skills", "pdf") / "forms.md").write_text("Fill in the gooseberries")
+    read = await use(await app(), "skill", MEMBER, name="pdf", file="./FORMS.md")
+    assert "gooseberries" in read.text
 
 
 async def test_no_path_leads_out_of_a_skill(world, app):
@@ -141,7 +171,7 @@ def test_any_front_matter_gives_fields_or_a_message(head):
 
 async def test_a_misplaced_skill_is_named_and_a_manual_one_can_be_called(world, app):
     root = world.home / "skills"
-    write(root / "unzipped-main", "inner")
+    write(root / "unzipped-main/far/too/deep/down", "inner")
     write(root, "deploy", "Ships.\ndisable-model-invocation: true", "Hoist the gooseberry")
     for name in ("loose.md", "README.md"):
         (root / name).touch()

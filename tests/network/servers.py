@@ -71,6 +71,7 @@ class Index:
             return web.Response(status=401)
         _, kind, name, *_ = request.path.split("/")
         if kind == "files":
+            name += ".metadata" * request.query_string.endswith(".metadata")  # as pip asks
             signed = f"{self._files_at}/{name}?signature=a%2Fb"
             return web.Response(status=302, headers={"Location": signed})
         links = [

@@ -1,6 +1,7 @@
 """The shell's network. `localhost` is the sandbox's own, so commands clear no_proxy to reach it."""
 
 import asyncio
+import os
 
 import pytest
 from aiohttp import web
@@ -10,6 +11,7 @@ from agent_core.sandbox import Job, etc
 from agent_core.util.hosts import is_listed, read_host
 from tests.conftest import need
 from tests.cost.helpers import first
+from tests.extensions.manual import reply_to
 from tests.network.proxies import EXIT, LOGIN
 from tests.network.servers import PASSWORD, Index, git_server, serve
 from tests.profiles.helpers import House
@@ -73,6 +75,19 @@ async def test_pip_downloads_from_the_index_and_never_sees_its_login(
     assert PASSWORD not in seen and str(index.port) not in seen
     assert index.downloads and not any("Authorization" in r.headers for r in index.downloads)
     assert not hands.chat.requests
+
+
+async def test_the_real_gateway_serves_the_network_too(world, site, stack, monkeypatch):
+    """It runs on uvloop, which the tests in this process do not."""
+    await Index("plum").start(stack, monkeypatch)
+    (world.home / "profiles").mkdir(parents=True)
+    (world.home / "profiles/some.md").write_text(f"---\nhosts: {site.host}\n---")
+    pip = {name: os.environ[name] for name in ("PIP_INDEX_URL", "PIP_CONFIG_FILE")}
+    await world.serve(MINICLAW_FETCH_ALLOW="127.0.0.1", **pip)
+    await reply_to(world, OWNER, "/profile me some")
+    script = f"{DOWNLOAD} plum && {CURL} -p {site.host}/big | wc -c && {CURL} {site.host}"
+    result = await world.use_tool(OWNER, "bash", command=script)
+    assert f"{3 * 2**20}\n127.0.0.1" in result["content"]
 
 
 async def test_the_login_opens_nothing_else_on_the_indexs_host(hands, stack, monkeypatch):

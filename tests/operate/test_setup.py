@@ -82,6 +82,7 @@ async def test_from_nothing_to_a_first_answer(world):
         await screen.answer("Code (", code.lower())
         await screen.answer("MINICLAW_MEMBERS_BUDGET (Enter keeps 50)", "$20")
         await screen.answer("MINICLAW_TIMEZONE (Enter keeps", "Tokyo")
+        await screen.answer("Install them now")
         await until(lambda: "answering now" in screen.text)
         asked = json.dumps((await world.ask(5)).body)
         assert "I keep bees" in asked and "JST" in asked

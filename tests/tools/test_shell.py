@@ -92,7 +92,7 @@ async def test_memory_processes_and_output_are_limited(bubblewrap, hands):
     flood = await hands.bash("yes")
     assert "printed more than" in flood and len(flood) < 25_000
     assert "binary" in await hands.bash("head -c 5000 /dev/urandom")
-    assert "No space" in await hands.bash("head -c 70M /dev/zero > /tmp/big")
+    assert "No space" in await hands.bash("head -c 70M /dev/zero > /dev/shm/big")
 
 
 async def test_too_many_processes_are_stopped(bubblewrap, hands):

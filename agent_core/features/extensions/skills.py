@@ -13,7 +13,7 @@ from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question, command
 from agent_core.features.tools.reading import page
 from agent_core.features.tools.workspace import SKILLS
-from agent_core.sandbox import Sandbox
+from agent_core.sandbox import Mount, Sandbox
 from agent_core.tool import Tool, tool
 from agent_core.turn.policy import WIDEST, Policy
 from agent_core.util import paths
@@ -24,6 +24,7 @@ from agent_core.util.text import encodable, escaped, one_line, ranked
 
 INDEX_BYTES = 4000  # of the prompt; the skills that do not fit are found by searching
 MAX_LISTED = 50
+MAX_MOUNTS = 200  # each slows every command down a little
 NAME = re.compile(r"\w[\w .:-]{0,63}")
 
 
@@ -79,6 +80,9 @@ def _files(folder: Path) -> Iterator[str]:
 def _text_of(skill: Skill, file: str) -> str:
     folder = skill.path.parent.resolve()
     try:
+        if not (folder / file).exists():  # skills written on macOS often get the case wrong
+            meant = os.path.normpath(file).casefold()
+            file = next((name for name in _files(folder) if name.casefold() == meant), file)
         path = (folder / file).resolve()
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         found = not hidden and path.is_file()
@@ -119,6 +123,26 @@ class Skills(Feature):
             self._views[len(source)] = view
         return view
 
+    def mounts(self) -> list[Mount]:
+        """What a command sees as /skills. A link would lead nowhere there, so if there is one,
+        the folders are mounted one by one. Of a linked collection only the skills are shown."""
+        linked = {
+            place: real
+            for skill in self._shared.values
+            if (
+                self.folder / (place := skill.path.parent.relative_to(self.folder)).parts[0]
+            ).is_symlink()
+            and (real := skill.path.parent.resolve()).is_dir()
+        }
+        if not (top := self.folder.resolve()).is_dir():
+            return []
+        if linked:
+            plain = [path for path in top.iterdir() if path.is_dir() and not path.is_symlink()]
+            if len(plain) + len(linked) <= MAX_MOUNTS:
+                folders = {Path(path.name): path for path in plain} | linked
+                return [Mount(real, SKILLS / place) for place, real in folders.items()]
+        return [Mount(top, SKILLS)]
+
     async def listing(self, policy: Policy) -> list[Skill]:
         """The skills that this policy has now."""
         await self._refresh(policy, force=True)
@@ -129,7 +153,8 @@ class Skills(Feature):
         faults = {k: v for folder in self._folders(policy) for k, v in folder.faults.items()}
         for skill in self._shared.values:
             if (first := self._view(policy).skills[skill.name.casefold()]) is not skill:
-                faults[str(skill.path)] = f"{first.path.parent.name} has the same name. Rename one."
+                other = first.path.parent.relative_to(self.folder)
+                faults[str(skill.path)] = f"{other} has the same name. Rename one."
         return faults
 
     async def read(self, policy: Policy, name: str, file: str = "") -> str:
@@ -209,9 +234,11 @@ class Skills(Feature):
         folder, body = skill.path.parent, parse(read_text(skill.path))[1]
         if not (files := [name for name in islice(_files(folder), 100) if name != skill.path.name]):
             return body
-        mounted = folder.parent == self.folder and not folder.is_symlink()
-        seen = folder.resolve() if in_place else SKILLS / folder.name
-        where = f" (for commands, in {seen}/)" if mounted else ""
+        real, where = folder.resolve(), ""
+        for mount in self.mounts() if folder.is_relative_to(self.folder) else ():
+            if real.is_relative_to(mount.source):
+                seen = real if in_place else mount.inside / real.relative_to(mount.source)
+                where = f" (for commands, in {seen}/)"
         return f"{body}\n\nIts files{where}: {', '.join(files)}"
 
     @command("skills", "List the skills; words narrow the list", repeatable=True)

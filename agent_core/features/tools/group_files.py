@@ -11,7 +11,7 @@ from agent_core.feature import Core, Feature, Question
 from agent_core.features.tool_limits import GroupLimits
 from agent_core.features.tools.authors import recent_files
 from agent_core.features.tools.changed_words import changed_words
-from agent_core.features.tools.quota import workspaces_in
+from agent_core.features.tools.quota import INSTALLS, workspaces_in
 from agent_core.features.tools.spelling import plain
 from agent_core.features.tools.workspace import Location, Workspaces, os_errors_as_problems
 from agent_core.groups.reach import Joined, Reach
@@ -85,6 +85,7 @@ class GroupFiles(Feature):
         """In format 1 each person had a folder of their own in each group. They need not be in
         that group any more, and its name was not stored."""
         roots = sorted({*workspaces_in(ctx.scope.at("").workspace)} - {ctx.scope.workspace})
+        roots = [root for root in roots if root.suffix != INSTALLS]
         names = {f"own-{root.name}": root for root in roots if any(root.iterdir())}
         return {name: Location(root, root, str(GROUPS / name)) for name, root in names.items()}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature
-from agent_core.features.tools.quota import SHARE, SIZES
+from agent_core.features.tools.quota import INSTALLS, SHARE, SIZES
 from agent_core.features.tools.workspace import TOOLS, Workspaces, file_lock
 from agent_core.privacy.private_paths import PRIVATE
 from agent_core.store import Conflict
@@ -58,7 +58,8 @@ class Housekeeping(Feature):
     async def clear(self, ctx: Context) -> None:
         """Delete what the person added to this group, and their own folder from format 1."""
         own, root = ctx.scope.workspace, ctx.scope.shared.workspace
-        await _remove([own, own.with_suffix(".local"), own.with_name(SIZES)], own.parent)
+        beside = [own.with_suffix(".local"), own.with_suffix(INSTALLS), own.with_name(SIZES)]
+        await _remove([own, *beside], own.parent)
         if root in self._groups_of(ctx.person) and (stay := await self._withdraw(root, ctx.person)):
             names = [
                 "a private file" if self._workspaces.is_private(ctx, root, path) else path

@@ -103,6 +103,7 @@ class PackageIndex:
     ) -> None:
         """`guard` judges the other hosts to which an index links or redirects."""
         self._settings, self._pip, self._guard = settings, pip, guard
+        self._reading = asyncio.Lock()  # one page at a time, since a page can be large
         self._pages: dict[str, dict[str, Link]] = {}
 
     async def serve(self, one: Connection) -> None:
@@ -112,15 +113,15 @@ class PackageIndex:
         if not self._pip.indexes:
             raise Refused("pip has no index on the web here, so nothing can be installed.")
         try:
-            links, name = await self._page(asked[1]), unquote(asked[2])
+            async with self._reading:
+                links, name = await self._page(asked[1], one.count), unquote(asked[2])
             if links and not name:
                 page = "\n".join(["<!DOCTYPE html>", *(link.anchor for link in links.values())])
                 one.answer(200, "Content-Type: text/html; charset=utf-8")
                 return await one.write(page.encode())
             if not (link := links.get(file := name.removesuffix(".metadata"))):
                 raise Refused("The package index has no such thing.", 404)
-            address, mark, query = link.url.partition("?")
-            async with self._get(address + name.removeprefix(file) + mark + query) as reply:
+            async with self._get(link.url + name.removeprefix(file)) as reply:
                 if reply.status != 200:
                     raise Refused(f"The package index answered {reply.status}.", 502)
                 length = [f"Content-Length: {reply.content_length}"] * bool(reply.content_length)
@@ -133,14 +134,14 @@ class PackageIndex:
             why = f"The package index could not be read ({type(error).__name__})."
             raise Refused(why, 502) from None
 
-    async def _page(self, project: str) -> dict[str, Link]:
+    async def _page(self, project: str, count: Callable[[int], None]) -> dict[str, Link]:
         """What all the indexes have, since pip too prefers none of them."""
         if project in self._pages:
             return self._pages[project]
         links, fault = dict[str, Link](), None
         for index in self._pip.indexes:
             try:
-                links = await self._page_of(f"{index.with_user(None)}{project}/") | links
+                links = await self._page_of(f"{index.with_user(None)}{project}/", count) | links
             except (aiohttp.ClientError, TimeoutError, Refused) as error:
                 fault = error
         if fault and not links:
@@ -148,7 +149,7 @@ class PackageIndex:
         self._pages = dict([*self._pages.items(), (project, links)][-KEPT_PAGES:])
         return links
 
-    async def _page_of(self, url: str) -> dict[str, Link]:
+    async def _page_of(self, url: str, count: Callable[[int], None]) -> dict[str, Link]:
         async with self._get(url, page=True) as reply:
             if reply.status == 404:
                 return {}
@@ -156,6 +157,7 @@ class PackageIndex:
                 raise Refused(f"The package index answered {reply.status}.", 502)
             page = bytearray()
             async for chunk in reply.content.iter_chunked(2**16):
+                count(len(chunk))
                 page += chunk
                 if len(page) > MAX_PAGE_BYTES:
                     raise Refused("The package index has too long a page for that.", 502)

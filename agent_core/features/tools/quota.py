@@ -18,6 +18,7 @@ MIN_BYTES = 4096  # what even an empty file counts for, which bounds their numbe
 QUOTAS_PER_PERSON = 2  # what all of a person's workspaces may hold together
 QUOTAS_PER_GROUP = 4  # what a group's workspace may hold, of which each member adds one at most
 SHARE = ".share"  # ends the name of a file in a person's folder: their bytes in that group
+INSTALLS = ".installs"  # ends the name of a folder there: what they installed in that group
 SIZES = ".sizes"  # in a person's folder: each workspace's size, and when it was measured
 #: Only workspaces with many entries have their `Usage` cached: the others are quick to walk.
 MAX_CACHED, MIN_CACHED_ENTRIES, CACHE_SECONDS = 4, 500, 300

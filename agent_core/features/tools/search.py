@@ -17,7 +17,7 @@ from agent_core.util import paths
 
 MAX_FOUND = 300
 MAX_FILE_BYTES = 32 * 2**20
-SKIPPED_FOLDERS = (".git", "node_modules", ".venv", "__pycache__")
+SKIPPED_FOLDERS = (".git", "node_modules", ".venv", ".local", "__pycache__")
 NO_MATCH = "Nothing matches."
 
 

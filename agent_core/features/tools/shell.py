@@ -3,26 +3,29 @@
 import asyncio
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Ask, Block, Core, Feature, Question
-from agent_core.features.tools import guard, unseen
+from agent_core.features.tools import guard, programs, temporary, unseen
 from agent_core.features.tools.network import INDEX_ENV, PRIVATE_TURN, Network, hosts_in
-from agent_core.features.tools.quota import Usage
+from agent_core.features.tools.quota import INSTALLS, Usage
 from agent_core.features.tools.settings import ToolSettings
-from agent_core.features.tools.workspace import INSIDE, SKILLS, Workspaces, file_lock
+from agent_core.features.tools.workspace import INSIDE, Workspaces, file_lock
 from agent_core.privacy.label import make_private
 from agent_core.privacy.private_paths import PRIVATE
 from agent_core.sandbox import Job, Mount, Outcome, Sandbox
+from agent_core.sandbox.job import SCRATCH_BYTES, Runner
 from agent_core.sandbox.proxy import Proxy
 from agent_core.tool import Call, Result, Tool, tool
 from agent_core.turn.policy import Policy
+from agent_core.util import paths
 from agent_core.util.masking import MASK
 from agent_core.util.text import encodable
 
@@ -63,25 +66,26 @@ class Shell(Feature):
         workspaces: Workspaces,
         sandbox: Sandbox,
         network: Network,
+        skill_mounts: Callable[[], list[Mount]],
     ) -> None:
         super().__init__(agent)
         self._workspaces, self._sandbox, self._network = workspaces, sandbox, network
-        self._quota = workspaces.quota
+        self._quota, self._skill_mounts = workspaces.quota, skill_mounts
         self._slots = WeakValueDictionary[str, asyncio.Semaphore]()
         # A command has its own time limit. This one covers the wait for a sandbox too.
-        bash = replace(self._tools[0], timeout=3 * settings.command_seconds + 30)
-        schema = bash.spec["input_schema"]
-        schema = schema | {"properties": {"command": schema["properties"]["command"]}}
-        self._tools = [bash]
-        self._offline = [
-            replace(bash, spec=bash.spec | {"description": OFFLINE, "input_schema": schema})
-        ]
+        self._bash = replace(self._tools[0], timeout=3 * settings.command_seconds + 30)
 
     def tools(self, policy: Policy) -> Sequence[Tool]:
         known = self._sandbox.known
         if known and known.fault and not policy.privileged:
             return ()
-        return self._tools if self._network.is_open(policy) else self._offline
+        layer = known and programs.usable_layer(self.agent.home, known.runner)
+        return [_worded(self._bash, self._network.is_open(policy), programs.described(layer))]
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.to_thread(temporary.sweep, self.agent.home)
+            await asyncio.sleep(temporary.STALE_SECONDS)
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         await self._sandbox.found()
@@ -128,23 +132,28 @@ class Shell(Feature):
         if not ctx.turn.private and own.patterns and await asyncio.to_thread(private):
             make_private(ctx, quietly=True)
 
-    def _job(self, ctx: Context, command: str) -> Job:
+    def _job(self, ctx: Context, command: str, runner: Runner) -> Job:
         workspaces = self._workspaces
-        root, confined, binds, masked = workspaces.root(ctx), workspaces.confined(ctx), [], []
+        root, confined, masked = workspaces.root(ctx), workspaces.confined(ctx), []
         workspaces.will_change(ctx.scope.shared.workspace)
-        writes = not _only_looks(ctx, command)
-        if workspaces.skills.is_dir():
-            binds.append(Mount(workspaces.skills, SKILLS))
+        writes, binds = not _only_looks(ctx, command), self._skill_mounts()
         if confined:
             binds.append(Mount(workspaces.private(ctx), INSIDE / PRIVATE, writable=writes))
-        elif (own := workspaces.rules(ctx, ctx.scope.shared.workspace)).patterns:
+        elif (rules := workspaces.rules(ctx, ctx.scope.shared.workspace)).patterns:
             workspaces.private(ctx)  # masked even while empty, since a private turn may fill it
-            masked = own.within(ctx.folder)
+            masked = rules.within(ctx.folder)
         opened = workspaces.opened(ctx)
         if opened and (confined or not workspaces.rules(ctx, opened).cover("")):
             binds.append(Mount(opened, opened, self._changes_opened(ctx, command)))
             masked += [] if confined else workspaces.rules(ctx, opened).within()
-        return Job(["bash", "-c", command], root, writes and not confined, INSIDE, masked, binds)
+        job = Job(["bash", "-c", command], root, writes and not confined, INSIDE, masked, binds)
+        own = None
+        if ctx.room.group and runner.has_proxy:
+            own = Mount(_installs(ctx), programs.OWN, writes and not ctx.turn.private)
+            if own.writable:
+                with paths.folder(own.source, make=True):
+                    pass
+        return programs.equipped(job, runner, programs.usable_layer(self.agent.home, runner), own)
 
     @tool(offline=True)
     async def bash(self, ctx: Context, command: str, hosts: list[str] = []) -> Result:  # noqa: B006
@@ -219,7 +228,7 @@ class Shell(Feature):
         async with workspaces.locked(ctx.scope.shared.workspace, exclusive=exclusive):
             looks = _only_looks(ctx, command)
             before = None if looks else await asyncio.to_thread(self._measure, ctx, reuse=True)
-            job = await asyncio.to_thread(self._job, ctx, command)
+            job = await asyncio.to_thread(self._job, ctx, command, runner)
             # Opening the way out takes a few milliseconds, which `ls` and its like are spared.
             if proxy and not guard.only_reads(command):
                 job = replace(job, proxy=proxy.serve, env={**job.env, **INDEX_ENV})
@@ -230,7 +239,11 @@ class Shell(Feature):
                 await ctx.rights.confirm()  # they may have changed while it waited
                 if not before:
                     return await self._sandbox.execute(job, allow_unconfined=False)
-                return await self._within_quota(ctx, job, before)
+                # A warm container's folders are fixed, and macOS cannot put one at /tmp.
+                on_disk = not (runner.has_image or runner.in_place or guard.only_reads(command))
+                folder = temporary.temporary_folder(self.agent.home) if on_disk else nullcontext()
+                async with folder as tmp:
+                    return await self._within_quota(ctx, job, before, tmp)
         return await self._run(ctx, command, proxy, exclusive=True)
 
     def _measure(self, ctx: Context, *, reuse: bool = False) -> Usage:
@@ -238,22 +251,36 @@ class Shell(Feature):
             return self._workspaces.shares.measure(ctx.scope.shared.workspace, ctx.person)
         return self._quota.measure(ctx.scope.workspace, reuse=reuse)
 
-    async def _within_quota(self, ctx: Context, job: Job, before: Usage) -> Outcome:
+    async def _within_quota(
+        self, ctx: Context, job: Job, before: Usage, tmp: Path | None
+    ) -> Outcome:
         full = self._quota.group_full if ctx.room.group else self._quota.full
-        measure = partial(self._measure, ctx)
+        watched: list[tuple[Usage, Callable[[], Usage]]] = [(before, partial(self._measure, ctx))]
+        if any(mount.inside == programs.OWN and mount.writable for mount in job.binds):
+            installs = partial(self._quota.measure, _installs(ctx))
+            watched.append((await asyncio.to_thread(installs, reuse=True), installs))
+        if tmp:
+            job = replace(job, binds=[Mount(tmp, Path("/tmp"), writable=True), *job.binds])
 
-        async def watch() -> str:
-            return full if before.exceeded_by(await asyncio.to_thread(measure)) else ""
+        def why_stop() -> str:
+            now = [measure() for _, measure in watched]
+            if any(was.exceeded_by(usage) for (was, _), usage in zip(watched, now, strict=True)):
+                return full
+            left = max(SCRATCH_BYTES, now[0].quota - now[0].total)
+            return f"/tmp counts too. {full}" if tmp and Usage.of(tmp, left).total > left else ""
 
         def enforce() -> bool:
-            if exceeded := before.exceeded_by(after := measure()):
-                before.roll_back(after)
-                measure()
+            exceeded = False
+            for was, measure in watched:
+                if was.exceeded_by(after := measure()):
+                    was.roll_back(after)
+                    measure()
+                    exceeded = True
             return exceeded
 
         room = before.quota if before.total <= before.quota else 0
         try:
-            job = replace(job, watch=watch, file_bytes=room)
+            job = replace(job, watch=partial(asyncio.to_thread, why_stop), file_bytes=room)
             outcome = await self._sandbox.execute(job, allow_unconfined=ctx.policy.privileged)
         finally:  # after /stop too
             exceeded = await asyncio.to_thread(enforce)
@@ -261,6 +288,22 @@ class Shell(Feature):
             return Outcome(-1, outcome.output, f"{full} What did not fit was removed.")
         no_room = outcome.status == 128 + signal.SIGXFSZ or (outcome.status and not room)
         return outcome._replace(stopped=full) if no_room else outcome
+
+
+@lru_cache(16)  # the prompt is cached by its tools' identity
+def _worded(bash: Tool, online: bool, installed: str) -> Tool:
+    about, schema = bash.spec["description"], bash.spec["input_schema"]
+    if not online:
+        about = OFFLINE
+        schema = schema | {"properties": {"command": schema["properties"]["command"]}}
+    return replace(
+        bash, spec=bash.spec | {"description": about + installed, "input_schema": schema}
+    )
+
+
+def _installs(ctx: Context) -> Path:
+    """What this person has installed in this group. It lies with their own workspaces."""
+    return ctx.scope.workspace.with_suffix(INSTALLS)
 
 
 def _only_looks(ctx: Context, command: str) -> bool:
