@@ -132,12 +132,11 @@ class Conversation:
         return steps
 
     def discard(self) -> list[Op]:
-        """Steps that empty a group's turn."""
+        """Empty a group's turn. The steps only delete, so they leave nothing after an erasure."""
         state, stored = self.state, range(self._saved)
         state.length, state.run, state.cloud, state.local = 0, Run(), View(), View()
         self.records, self._saved = [], 0
-        emptied = self._ctx.space(GROUP_TURNS).put(state.lane, state, GROUP_TURN_SECONDS)
-        return [*(self._history.delete(numbered(number)) for number in stored), emptied]
+        return [self._history.delete(numbered(number)) for number in stored]
 
     async def save_view(self) -> None:
         """Keep a new summary, which was paid for, even if the running turn is never stored."""

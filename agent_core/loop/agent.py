@@ -141,7 +141,7 @@ class Agent:
         conversation = await Conversation.current(ctx)
         run = conversation.state.run
         if ctx.room.group and run and run["id"] != ctx.turn.id:
-            await ctx.commit(*conversation.discard())
+            self.store.send(*conversation.discard())  # unless its own turn has done so
         elif run.get("id") != ctx.turn.id and not run.get("done", True):
             earlier = Conversation(labelled(ctx, run["private"]), conversation.state)
             await close_turn(earlier, "[This turn was interrupted.]")

@@ -1,8 +1,8 @@
 """A message as an entry of the queue: within its limits, and sanitized."""
 
 import logging
-import time
 import re
+import time
 from dataclasses import asdict
 from typing import Any
 from zoneinfo import ZoneInfo
