@@ -16,6 +16,7 @@ from itertools import groupby
 from pathlib import Path
 
 from agent_core.errors import Problem
+from agent_core.util.language import tr
 
 DEEPEST = 60
 _LIST = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -60,11 +61,11 @@ def _read_in(parent: int, name: str, limit: int, truncate: bool = False) -> byte
     try:
         found = os.fstat(fd)
         if stat.S_ISDIR(found.st_mode):
-            raise OSError(errno.EISDIR, "It is a folder")
+            raise OSError(errno.EISDIR, tr("It is a folder"))
         if not stat.S_ISREG(found.st_mode):
-            raise OSError(errno.EINVAL, "It is not an ordinary file")
+            raise OSError(errno.EINVAL, tr("It is not an ordinary file"))
         if found.st_size > limit and not truncate:
-            raise OSError(errno.EFBIG, f"It is larger than {limit // 2**20} MB")
+            raise OSError(errno.EFBIG, tr("It is larger than {most} MB", most=limit // 2**20))
         with open(fd, "rb", closefd=False) as file:
             return file.read(min(found.st_size, limit))
     finally:

@@ -9,8 +9,10 @@ import sys
 import pytest
 from PIL import Image
 
+from agent_core.errors import Problem
 from agent_core.features.extensions.mcp.adapt import result_of
-from agent_core.features.tools import media, office, pictures
+from agent_core.features.tools import child, media, office, pictures
+from agent_core.util.language import LANGUAGES, translated
 from tests.simulators.chat import File
 from tests.tools.samples import open_document, slides, word, workbook, zipped
 
@@ -149,6 +151,14 @@ async def test_a_file_that_cannot_be_read_says_why(files):
     ]:
         result = await files(data)
         assert result.is_error and why in result.text
+
+
+async def test_what_the_converter_refuses_can_be_said_in_each_language():
+    locked = open_document("text", "", manifest="<manifest:encryption-data/>")
+    with pytest.raises(Problem) as refusal:
+        await child.call("ann", "media.convert", locked)
+    for language in LANGUAGES:
+        assert translated(refusal.value, language) == translated(office.LOCKED, language)
 
 
 @pytest.mark.parametrize("encoding", TABLES)

@@ -33,11 +33,19 @@ from agent_core.tool import Call, Tool, tool
 from agent_core.turn.policy import Policy
 from agent_core.turn.scope import Scope
 from agent_core.util import paths
+from agent_core.util.language import N_, joined, tr, translated
 from agent_core.util.text import digest, encodable, escaped, one_line
 
 MAX_LISTED = 100  # of one folder or group
-HOW = "send a file there with `/documents add`, or reply to a file with that"
-NOT_THEIRS = "Only an owner or a moderator can change this group's documents."
+IN_A_GROUP = N_(
+    "Documents are added and removed in their group. To add one, send a file there with "
+    "`/documents add`, or reply to a file with that."
+)
+NO_DOCUMENTS = N_(
+    "There are no documents here. To add one to a group, an owner or a moderator can send a file "
+    "there with `/documents add`, or reply to a file with that."
+)
+NOT_THEIRS = N_("Only an owner or a moderator can change this group's documents.")
 OFFER = "If they want this file kept as a document of the group, such as a FAQ, use add_document."
 
 
@@ -62,11 +70,11 @@ class ManageDocuments(Feature):
         if verb in ("", "list"):
             return await self._list(ctx)
         if verb not in ("add", "remove", "delete"):
-            raise Problem("Send `/documents`, `/documents add` or `/documents remove NAME`.")
+            raise Problem(tr("Send `/documents`, `/documents add` or `/documents remove NAME`."))
         if not ctx.room.group:
-            raise Problem(f"Documents are added and removed in their group. To add one, {HOW}.")
+            raise Problem(tr(IN_A_GROUP))
         if not ctx.policy.moderates:
-            raise Problem(NOT_THEIRS)
+            raise Problem(tr(NOT_THEIRS))
         reply = await (self._add_sent if verb == "add" else self._remove)(ctx, name)
         await self._library.of_group(ctx.scope).catch_up()
         return reply
@@ -77,10 +85,9 @@ class ManageDocuments(Feature):
             with suppress(Problem):  # a folder that cannot be read, which the log tells of
                 if lines := await self._lines(ctx, source):
                     title = source.group.name if source.group else Path(source.path).name
-                    title = "This group's" if title == "group" else escaped(title)
+                    title = tr("This group's") if title == "group" else escaped(title)
                     parts.append("\n".join([f"**{title}**", "", *lines]))
-        how = f"To add one to a group, an owner or a moderator can {HOW}."
-        return "\n\n".join(parts) or f"There are no documents here. {how}"
+        return "\n\n".join(parts) or tr(NO_DOCUMENTS)
 
     async def _lines(self, ctx: Context, source: Source) -> list[str]:
         """A private one is tagged, so that a reply which quotes its name is private too."""
@@ -89,11 +96,14 @@ class ManageDocuments(Feature):
         ]
         lines = []
         for name, document in listed[:MAX_LISTED]:
-            by = f", from {document['by']}" if document.get("by") else ""
             tag = " [@local]" * self._library.is_private(ctx, source, name, document)
             day = ctx.when(document["at"] / 1000, "%Y-%m-%d")
-            lines.append(escaped(f"- {one_line(name, 200)} ({day}{by}){tag}"))
-        return lines + [f"- …and {len(listed) - MAX_LISTED:,} more"] * (len(listed) > MAX_LISTED)
+            by = document.get("by")
+            added = tr("{day}, from {name}", day=day, name=by) if by else day
+            lines.append(escaped(f"- {one_line(name, 200)} ({added}){tag}"))
+        if len(listed) > MAX_LISTED:
+            lines.append("- " + tr("…and {count:,} more", count=len(listed) - MAX_LISTED))
+        return lines
 
     async def _add_sent(self, ctx: Context, words: str) -> str:
         """The files of the message, or else the one that it names, or that opened its thread."""
@@ -108,8 +118,10 @@ class ManageDocuments(Feature):
             files = [newer]
         if not (files := files or await _of_thread(ctx)):
             raise Problem(
-                "Which file? Attach it to `/documents add`, reply to it with that, or give the "
-                "name of one that was posted here, as in `/documents add faq.md`."
+                tr(
+                    "Which file? Attach it to `/documents add`, reply to it with that, or give the "
+                    "name of one that was posted here, as in `/documents add faq.md`."
+                )
             )
         lines = []
         for file in files:
@@ -117,7 +129,7 @@ class ManageDocuments(Feature):
                 data = await ctx.chat.download(file, MAX_BYTES)
                 lines.append(await self._add(ctx, file["name"], data, words))
             except Problem as problem:  # the others are still wanted
-                lines.append(str(problem))
+                lines.append(translated(problem))
         return "\n\n".join(lines)
 
     async def _fetch(self, ctx: Context, path: str) -> tuple[str, bytes]:
@@ -127,7 +139,8 @@ class ManageDocuments(Feature):
             with os_errors_as_problems(escaped(place.shown)), suppress(FileNotFoundError):
                 return place.path.name, await asyncio.to_thread(paths.read, place.path, MAX_BYTES)
         if not (file := file or await posted(ctx, path)):
-            raise Problem(f"I have no file named {escaped(one_line(path, 150))}. Send it again.")
+            name = escaped(one_line(path, 150))
+            raise Problem(tr("I have no file named {name}. Send it again.", name=name))
         return file["name"], await ctx.chat.download(file, MAX_BYTES)
 
     async def _add(self, ctx: Context, name: str, data: bytes, *words: str) -> str:
@@ -144,10 +157,14 @@ class ManageDocuments(Feature):
             documents = self._library.of_group(ctx.scope)
             replaced = await documents.add(partial(_commit, ctx), name, document, text)
         except Problem as problem:
-            raise type(problem)(f"{escaped(name)} was not added. {problem}") from None
-        done = "Replaced {} among" if replaced else "Added {} to"
-        kept = r" It is private (\[@local\]), so only the local model will read it." * private
-        return f"{done.format(escaped(name))} this group's documents.{kept}"
+            why = tr("{name} was not added. {why}", name=escaped(name), why=problem)
+            raise type(problem)(why) from None
+        if replaced:
+            done = tr("Replaced {name} among this group's documents.", name=escaped(name))
+        else:
+            done = tr("Added {name} to this group's documents.", name=escaped(name))
+        kept = tr("It is private ({tag}), so only the local model will read it.", tag=r"\[@local\]")
+        return joined(" ", [done, kept if private else ""])
 
     async def _remove(self, ctx: Context, wanted: str) -> str:
         """By its name, which may lack the ending if that leaves no doubt."""
@@ -157,11 +174,13 @@ class ManageDocuments(Feature):
         meant = meant or [name for name in names if alike(Path(name).stem, wanted)]
         if len(meant) != 1:
             raise Problem(
-                "Give the whole name of one of this group's own documents, which /documents "
-                "lists, as in `/documents remove faq.md`."
+                tr(
+                    "Give the whole name of one of this group's own documents, which /documents "
+                    "lists, as in `/documents remove faq.md`."
+                )
             )
         await documents.remove(partial(_commit, ctx), lambda name, _: name in meant)
-        return "Removed."
+        return tr("Removed.")
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         offered = ctx.turn.attachments and ctx.room.group and ctx.policy.moderates
@@ -179,7 +198,9 @@ class ManageDocuments(Feature):
         file = _attached(ctx, path)
         if file and not file["quoted"] and name in (None, "", file["name"]):
             return None
-        why = "I would answer everyone here from this file, in place of any document of its name."
+        why = tr(
+            "I would answer everyone here from this file, in place of any document of its name."
+        )
         return Ask(why, covers=f"{path} {name}")
 
     @tool(rare=True, repeatable=True, exclusive=True, offline=True)
@@ -241,5 +262,7 @@ async def _text_of(ctx: Context, data: bytes) -> str:
     kind = media.kind_of(data)
     file = None if kind == "image" else await converted(ctx.person, data, str(ctx.zone), seconds=60)
     if not (file and file.text.strip()) or (kind == "pdf" and not file.text.startswith("[Page ")):
-        raise Problem("I found no text in it. Send text, an office file, or a PDF that is no scan.")
+        raise Problem(
+            tr("I found no text in it. Send text, an office file, or a PDF that is no scan.")
+        )
     return encodable(file.text)

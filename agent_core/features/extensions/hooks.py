@@ -27,6 +27,7 @@ from agent_core.sandbox.process import spawn
 from agent_core.settings import Section
 from agent_core.store import Json
 from agent_core.tool import Call, Result
+from agent_core.util.language import N_, joined
 from agent_core.util.text import one_line
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class Verdict(Section):
     model_config = ConfigDict(extra="forbid")  # a misspelt "block" must not pass for a yes
 
     decision: Literal["allow", "block", "ask"] = "allow"
-    reason: str = "The operator's rules cover this call."
+    reason: str = N_("The operator's rules cover this call.")
     input: dict[str, Any] | None = None
     result: str | None = None
 
@@ -68,7 +69,7 @@ class Hooks(Feature):
                 reasons.append(verdict.reason)
             if verdict.input is not None:
                 call.input = verdict.input
-        return Ask(" ".join(reasons)) if reasons else None
+        return Ask(joined(" ", reasons)) if reasons else None
 
     async def after_tool(self, ctx: Context, call: Call, result: Result) -> None:
         for runner in self._matching("after", call):

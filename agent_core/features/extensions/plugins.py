@@ -10,6 +10,7 @@ from agent_core.context import Context
 from agent_core.feature import Core, Feature
 from agent_core.tool import from_function
 from agent_core.turn.policy import WIDEST
+from agent_core.util.language import tr
 from agent_core.util.text import escaped, one_line
 
 log = logging.getLogger(__name__)
@@ -47,4 +48,5 @@ class Plugins(Feature):
 
     async def status(self, ctx: Context) -> str:
         faults = self.faults.items() if ctx.policy.privileged else ()
-        return "\n".join(f"- Plug-in {escaped(f'{n} was skipped. {why}')}" for n, why in faults)
+        lines = (tr("Plug-in {name} was skipped. {why}", name=n, why=why) for n, why in faults)
+        return "\n".join(f"- {escaped(line)}" for line in lines)

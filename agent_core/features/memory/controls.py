@@ -15,6 +15,7 @@ from agent_core.features.memory.tokenizer import terms, wording
 from agent_core.features.tool_limits import permit_as
 from agent_core.history.conversation import INDEX
 from agent_core.privacy.label import labelled
+from agent_core.util.language import plural, tr
 from agent_core.util.text import escaped
 
 MAX_SHOWN = 40  # under one heading
@@ -22,8 +23,10 @@ MAX_SHOWN = 40  # under one heading
 
 def _shown(note: Note) -> str:
     """A private memory is tagged, so that a reply which quotes it is private too."""
-    author = f", from {note.name or 'someone'}" if note.account else ""
-    return escaped(f"- {note.text} (#{note.id}{author}){' [@local]' if note.private else ''}")
+    label = f"#{note.id}"
+    if note.account:
+        label = tr("{number}, from {name}", number=label, name=note.name or tr("someone"))
+    return escaped(f"- {note.text} ({label}){' [@local]' if note.private else ''}")
 
 
 class MemoryCommands(Feature):
@@ -45,15 +48,16 @@ class MemoryCommands(Feature):
             return text
         if await own.newest(1):
             older = await self._listing(own, arguments)
-            text += f"\n\n# Yours alone, from before they were shared\n\n{older}"
-            text += " To forget one of these, send `/forget own` and its number in that group."
-        return f"# This group's memories\n\n{text}"
+            title = tr("Yours alone, from before they were shared")
+            how = tr("To forget one of these, send `/forget own` and its number in that group.")
+            text += f"\n\n# {title}\n\n{older} {how}"
+        return "# " + tr("This group's memories") + f"\n\n{text}"
 
     async def _listing(self, memories: Memories, arguments: str) -> str:
         archive = arguments.lower() in ("archive", "archived")
         if arguments and not archive:
             found = await memories.like(arguments, MAX_SHOWN)
-            return "\n".join(map(_shown, found)) or "No memory matches that."
+            return "\n".join(map(_shown, found)) or tr("No memory matches that.")
         everything = [note async for note in memories.everything()]
         notes, parts = [note for note in everything if note.archived == archive], []
         for kind, title in HEADINGS.items():
@@ -61,25 +65,33 @@ class MemoryCommands(Feature):
             top = sorted(listed, key=lambda note: note.rank, reverse=True)[:MAX_SHOWN]
             lines = [_shown(note) for note in sorted(top, key=lambda note: note.id)]
             if len(listed) > MAX_SHOWN:
-                lines.append(f"- …and {len(listed) - MAX_SHOWN:,} more, which /export sends")
-            parts.append(f"## {title}\n\n" + ("\n".join(lines) or "Nothing yet."))
+                more = len(listed) - MAX_SHOWN
+                lines.append("- " + tr("…and {count:,} more, which /export sends", count=more))
+            parts.append(f"## {tr(title)}\n\n" + ("\n".join(lines) or tr("Nothing yet.")))
         if not archive and (archived := len(everything) - len(notes)):
-            parts.append(f"{archived:,} more went unused for 90 days. See `/memory archive`.")
-        return "\n\n".join([*parts, "Change these with /remember, /forget, /export and /erase."])
+            parts.append(
+                plural(
+                    "{count:,} more went unused for 90 days. See `/memory archive`.",
+                    "{count:,} more went unused for 90 days. See `/memory archive`.",
+                    archived,
+                )
+            )
+        parts.append(tr("Change these with /remember, /forget, /export and /erase."))
+        return "\n\n".join(parts)
 
     @command("remember", "Have me remember something")
     async def remember(self, ctx: Context, arguments: str) -> str:
         if not arguments:
-            raise Problem("Add what I should remember, such as `/remember I am vegetarian`.")
+            raise Problem(tr("Add what I should remember, such as `/remember I am vegetarian`."))
         await permit_as(ctx, "remember", f"remember\ntext: {arguments}")
         likes = re.search(r"(?i)\b(prefer|like|love|hate|dislike|favou?rite)s?\b|喜欢", arguments)
         kind: Kind = "preference" if likes else "fact"
         note = await self._memory.add(
             ctx, arguments, kind=kind, importance=IMPORTANT, source="command"
         )
-        lines = [f"Remembered as #{note.id}."]
+        lines = [tr("Remembered as #{id}.", id=note.id)]
         if similar := await self._memory.similar(labelled(ctx, private=True), note):
-            lines += ["If one of these no longer holds, /forget it by its number:", ""]
+            lines += [tr("If one of these no longer holds, /forget it by its number:"), ""]
         return "\n".join([*lines, *map(_shown, similar)])
 
     @command("forget", "Have me forget a memory, by its number in /memory or by its words")
@@ -90,9 +102,9 @@ class MemoryCommands(Feature):
         if ctx.room.group and (own := re.fullmatch(r"own #?(\d{1,8})", request)):
             # From before memories were shared, so the group is not shown its words.
             found = await self._memory.remove(private, int(own[1]), scope=ctx.scope)
-            return "Forgotten." if found else self._forgot([])
+            return tr("Forgotten.") if found else self._forgot([])
         if not request:
-            raise Problem("Add the memory's number from /memory, or some of its words.")
+            raise Problem(tr("Add the memory's number from /memory, or some of its words."))
         if numbers := re.fullmatch(r"(?:#?\d{1,8}+[ ,]*+){1,100}", request):
             gone = await self._memory.remove(private, *map(int, re.findall(r"\d+", request)))
             if gone or "#" in request:
@@ -104,15 +116,15 @@ class MemoryCommands(Feature):
         ]
         # Repeating `/forget 12` must not delete another memory whose text has 12 in it.
         if close and (numbers or len(meant) != 1):
-            lines = map(_shown, meant or close)
-            return "\n".join(["Which do you mean? Send /forget with their numbers.", "", *lines])
+            which = tr("Which do you mean? Send /forget with their numbers.")
+            return "\n".join([which, "", *map(_shown, meant or close)])
         return self._forgot(await self._memory.remove(private, *(note.id for note in meant)))
 
     def _forgot(self, notes: list[Note]) -> str:
         if not notes:
-            raise Problem("No memory matches that. /memory shows them.")
-        hint = "If this conversation has mentioned it, /new starts one that has not."
-        return "\n".join(["Forgotten:", "", *map(_shown, notes), "", hint])
+            raise Problem(tr("No memory matches that. /memory shows them."))
+        hint = tr("If this conversation has mentioned it, /new starts one that has not.")
+        return "\n".join([tr("Forgotten:"), "", *map(_shown, notes), "", hint])
 
     async def merge(self, person: str, into: str) -> None:
         """Memories get new numbers, and the conversations are marked to be indexed again."""

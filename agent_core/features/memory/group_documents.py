@@ -16,6 +16,7 @@ from agent_core.features.tools.spelling import plain
 from agent_core.groups.group import ABOUT, Group
 from agent_core.store import Conflict, Op, Space
 from agent_core.turn.scope import Scope
+from agent_core.util.language import tr
 from agent_core.util.text import digest
 
 MAX_DOCUMENTS = 100
@@ -56,7 +57,9 @@ class GroupDocuments(Documents):
     async def add(self, commit: Commit, name: str, document: Document, text: str) -> bool:
         """Returns whether it replaced one whose name is `alike`."""
         if len(text) > MAX_CHARACTERS:
-            raise Problem(f"A document has at most {MAX_CHARACTERS:,} characters. Split it up.")
+            raise Problem(
+                tr("A document has at most {most:,} characters. Split it up.", most=MAX_CHARACTERS)
+            )
         new = (name, document, text)
         return bool(await self._change(commit, lambda old, _: alike(old, name), new))
 
@@ -101,6 +104,10 @@ class GroupDocuments(Documents):
 def _check_room(documents: dict[str, Document]) -> None:
     if len(documents) > MAX_DOCUMENTS or sum(d["size"] for d in documents.values()) > MAX_TOGETHER:
         raise Problem(
-            f"A group has room for {MAX_DOCUMENTS} documents, with {MAX_TOGETHER:,} characters "
-            "in all. Make room with `/documents remove NAME`."
+            tr(
+                "A group has room for {documents} documents, with {characters:,} characters "
+                "in all. Make room with `/documents remove NAME`.",
+                documents=MAX_DOCUMENTS,
+                characters=MAX_TOGETHER,
+            )
         )

@@ -11,9 +11,14 @@ from pydantic import TypeAdapter
 from agent_core.features.memory.memories import MAX_CHARACTERS, Kind, Note
 from agent_core.features.memory.tokenizer import passages
 from agent_core.util import markdown_lines
+from agent_core.util.language import N_
 from agent_core.util.markdown_lines import Line, without_comments
 
-HEADINGS: dict[Kind, str] = {"fact": "Facts", "preference": "Preferences", "summary": "History"}
+HEADINGS: dict[Kind, str] = {
+    "fact": N_("Facts"),
+    "preference": N_("Preferences"),
+    "summary": N_("History"),
+}
 _HEADING = re.compile(r"#{1,6}(?:\s.*|(?i:facts|preferences|history))?")  # and not a hashtag
 _NO_WORDS = re.compile(r"|[-|:\s]{3,}|(?:```|~~~)\w*")  # a blank line, a table's rule or a fence
 _PRIVATE = re.compile(r"(?:private|local)\W+true")  # format 1 said `local`

@@ -19,6 +19,7 @@ from agent_core.groups.lines import plain_name
 from agent_core.history.conversation import numbered
 from agent_core.store import Conflict, Json, Op
 from agent_core.turn.scope import Scope
+from agent_core.util.language import tr
 from agent_core.util.masking import MASK, Masker
 from agent_core.util.text import digest, encodable, one_line
 
@@ -158,12 +159,16 @@ class Memories:
         """Cleaned up for storing. Raises Problem if it is empty, too long or holds a secret."""
         text = " ".join(re.sub("[\0-\x1f\x7f-\x9f]", " ", encodable(note.text)).split())
         if not text:
-            raise Problem("There is nothing to remember in that. Give the fact as a sentence.")
+            raise Problem(tr("There is nothing to remember in that. Give the fact as a sentence."))
         if len(text) > MAX_CHARACTERS:
-            raise Problem(f"A memory has at most {MAX_CHARACTERS:,} characters. Split it up.")
+            raise Problem(
+                tr("A memory has at most {most:,} characters. Split it up.", most=MAX_CHARACTERS)
+            )
         given = [name for about in note.about if (name := " ".join(encodable(about).split())[:60])]
         if holds_secret(self._ctx.mask, "\n".join([text, *given])):
-            raise Problem("That seems to hold a password, key or card number, so it was not kept.")
+            raise Problem(
+                tr("That seems to hold a password, key or card number, so it was not kept.")
+            )
         about = list(dict.fromkeys([*given, *names_in(text)]))[:12]
         now, importance = time.time(), max(1, min(5, note.importance))
         at, used = note.at if 0 < note.at < now else now, note.used if 0 < note.used < now else 0
@@ -206,7 +211,9 @@ class Memories:
                     new.account, new.name = old.account, old.name
                 new.importance = max(new.importance, old.importance)
         if head and len(fresh) > len(gone) and head["count"] + len(fresh) > MAX_MEMORIES:
-            raise Problem(f"There are {MAX_MEMORIES:,} memories already. Forget some first.")
+            raise Problem(
+                tr("There are {most:,} memories already. Forget some first.", most=MAX_MEMORIES)
+            )
         old_items = {number: note.stored() for number, note in gone.items()}
         numbers, changes = await self.index.change(
             head, [note.stored() for note in fresh.values()], old_items

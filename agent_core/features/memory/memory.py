@@ -30,14 +30,14 @@ from agent_core.store import Json, Op
 from agent_core.tool import tool
 from agent_core.turn.origin import Origin
 from agent_core.turn.scope import Scope
-from agent_core.util.language import tr
+from agent_core.util.language import N_, tr
 from agent_core.util.text import as_data, digest, escaped, one_line, tokens
 
 MAX_RELEVANT, MAX_IMPORTANT, MAX_RECENT, MAX_RECALLED = 5, 15, 5, 10
 TURN_POSTINGS = 600  # read for a turn, however many memories there are
 BACKLOG = 100  # unindexed records; fewer are left until a search, which most people never make
 TURN_TOKENS = 1500
-OTHERS = "Only the person who said that, or a moderator, can remove it."
+OTHERS = N_("Only the person who said that, or a moderator, can remove it.")
 
 
 class Imported(NamedTuple):
@@ -118,7 +118,9 @@ class Memory(Feature):
         steps = Memories(ctx).touch(hit.note.id for hit in hits if hit.note and not hit.group)
         if not finished:
             steps.append(entries.job(ctx.origin, "learn", where="background"))
-            ctx.turn.notes.append("I am still indexing, so that search may have missed something.")
+            ctx.turn.notes.append(
+                tr("I am still indexing, so that search may have missed something.")
+            )
         if steps:
             await ctx.commit(*steps)
         return hits
@@ -129,7 +131,7 @@ class Memory(Feature):
         """Forget these memories, and return those that existed. `account` is the asker's there."""
         notes = await Memories(ctx, scope).read(numbers)
         if not all(_may_remove(ctx, note, account or ctx.actor.account) for note in notes):
-            raise Problem(OTHERS)
+            raise Problem(tr(OTHERS))
         await Memories(ctx, scope).save((), notes)
         return notes
 

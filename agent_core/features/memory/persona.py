@@ -9,6 +9,7 @@ from agent_core.context import Context
 from agent_core.feature import Core, Feature
 from agent_core.turn.policy import Policy
 from agent_core.util.files import Watched
+from agent_core.util.language import tr
 from agent_core.util.markdown_lines import without_comments
 from agent_core.util.text import escaped, tokens
 
@@ -81,7 +82,7 @@ class Persona(Feature):
         return self._text(policy)[0]
 
     async def status(self, ctx: Context) -> str:
-        faults = (escaped(file.fault) for file in self.files.values() if file.fault)
+        faults = (escaped(tr(file.fault)) for file in self.files.values() if file.fault)
         return "\n\n".join(faults) if ctx.policy.privileged else ""
 
     def room_left(self, policy: Policy) -> int:

@@ -18,6 +18,7 @@ from agent_core.privacy.label import is_private, make_private
 from agent_core.privacy.private_paths import path_is_private
 from agent_core.store import Json
 from agent_core.turn.events import Activity
+from agent_core.util.language import N_, english, joined, tr
 from agent_core.util.slots import Slots
 from agent_core.util.text import as_data, escaped
 
@@ -26,7 +27,7 @@ MAX_TOGETHER = 100 * 2**20
 MAX_CHARACTERS = 100_000  # shown of a message's files; `read_file` gets the rest
 MAX_SHOWN_BYTES = 24 * 2**20  # of pictures and PDFs as base64; a request holds 32 MB
 MAX_SHOWN_BLOCKS = 40  # pictures, their parts and PDFs; a request holds 100
-NO_VOICE = (
+NO_VOICE = N_(
     "I cannot listen to voice notes here, so please type it. "
     "The owner can turn them on by installing MiniClaw with its `voice` extra."
 )
@@ -69,17 +70,17 @@ class Attachments(Feature):
                     await self._hear(ctx, question, file)
                     continue
                 if sum(len(other["data"]) for other in fetched) > MAX_TOGETHER:
-                    raise Problem("The files are too large together. Send this one again.")
+                    raise Problem(tr("The files are too large together. Send this one again."))
                 async with self._slots.take(ctx.person):
                     data = await ctx.chat.download(file, MAX_BYTES)
                 fetched.append({"name": name, "data": data})
                 await self._show(ctx, question, fetched, share)
             except Problem as problem:
-                why = str(problem)
-                failures.append(why if escaped(name) in why else f"{escaped(name)}: {why}")
-                question.notes.append(as_data("a file that could not be read", failures[-1]))
+                which = "" if escaped(name) in english(problem) else escaped(name)
+                failures.append(why := joined(": ", [which, problem.args[0]]))
+                question.notes.append(as_data("a file that could not be read", english(why)))
         if failures and not fetched and not question.text.strip():
-            raise Problem("\n\n".join(failures))
+            raise Problem(joined("\n\n", failures))
         ctx.turn.notes += failures
         question.attachments = fetched
 
@@ -94,9 +95,9 @@ class Attachments(Feature):
 
     async def _transcribe(self, ctx: Context, file: Json) -> str:
         if not find_spec("faster_whisper"):
-            raise Problem(NO_VOICE)
+            raise Problem(tr(NO_VOICE))
         model = os.path.expanduser(self._voice_model), str(self.agent.home / "cache/models")
-        ctx.chat.emit(Activity("Listening"))
+        ctx.chat.emit(Activity(tr("Listening")))
         try:
             async with self._voice_slots.take(ctx.person):
                 data = await ctx.chat.download(file, MAX_BYTES)
@@ -106,7 +107,7 @@ class Attachments(Feature):
         finally:
             ctx.chat.emit(Activity(""))
         if not heard:
-            raise Problem("I heard no words in it.")
+            raise Problem(tr("I heard no words in it."))
         return str(heard)
 
     async def _show(

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_core.errors import Problem
+from agent_core.util.language import english, restored, tr, translations
 from agent_core.util.slots import Slots
 
 _START = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import serve; serve()"
@@ -40,12 +41,17 @@ async def call(
             with suppress(ProcessLookupError):
                 child.kill()
     if child.returncode == -signal.SIGALRM:
-        raise Problem(f"That took more than {seconds} s. Try something smaller or simpler.")
+        raise Problem(
+            tr(
+                "That took more than {seconds} s. Try something smaller or simpler.",
+                seconds=seconds,
+            )
+        )
     if child.returncode:
-        raise Problem("It could not be read: it is damaged or too large.")
+        raise Problem(tr("It could not be read: it is damaged or too large."))
     problem, value = json.loads(answer)
     if problem:
-        raise Problem(problem)
+        raise Problem(restored(*problem))
     return value
 
 
@@ -58,6 +64,7 @@ def serve() -> None:
     answer, sys.stdout = sys.stdout, sys.stderr
     try:
         value = getattr(importlib.import_module(f"{__package__}.{module}"), function)(*arguments)
-        json.dump(["", value], answer)
+        json.dump([None, value], answer)
     except Problem as problem:
-        json.dump([str(problem), None], answer)
+        # In every language, since only the parent knows who will read it.
+        json.dump([[english(problem), translations(problem.args[0])], None], answer)

@@ -17,6 +17,7 @@ from agent_core.groups.reach import say_shared
 from agent_core.privacy.private_paths import Rules
 from agent_core.tool import Call, Result, tool
 from agent_core.util import paths
+from agent_core.util.language import tr
 from agent_core.util.masking import MASK
 from agent_core.util.text import as_data, encodable
 
@@ -41,7 +42,7 @@ class FileTools(Feature):
             call.input["path"] = place.shown  # links are resolved, so the real file is shown
             if sum(len(str(value)) for value in call.input.values()) > MAX_TO_APPROVE:
                 return Block("it is too long to approve. Write it in the workspace, then copy it.")
-            return Ask(f"It changes a file in {opened}.")
+            return Ask(tr("It changes a file in {folder}.", folder=opened))
         return None
 
     async def _access(self, ctx: Context, path: str) -> Location:

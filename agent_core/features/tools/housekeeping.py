@@ -16,12 +16,13 @@ from agent_core.privacy.private_paths import PRIVATE
 from agent_core.store import Conflict
 from agent_core.tool import Call, Result
 from agent_core.util import paths
+from agent_core.util.language import N_, tr
 from agent_core.util.text import escaped, one_line
 
 log = logging.getLogger(__name__)
 
 MAX_NAMED = 10
-OTHER_VOLUME = (
+OTHER_VOLUME = N_(
     "This process does not see the volume that holds the other processes' workspaces, so files may "
     "be missing. Give every process the same MINICLAW_HOME."
 )
@@ -37,7 +38,7 @@ class Housekeeping(Feature):
             result.text += f"\n[{OTHER_VOLUME}]"
 
     async def status(self, ctx: Context) -> str:
-        return escaped(OTHER_VOLUME) if self._on_other_volume else ""
+        return escaped(tr(OTHER_VOLUME)) if self._on_other_volume else ""
 
     def _groups_of(self, person: str) -> list[Path]:
         """The workspaces of the groups in which this person has written."""
@@ -53,7 +54,12 @@ class Housekeeping(Feature):
         else:
             await _remove([folder], folder.parent)
         if stay:
-            raise Problem(f"Files in groups that others changed too stay there: {stay} of them.")
+            raise Problem(
+                tr(
+                    "Files in groups that others changed too stay there: {count} of them.",
+                    count=stay,
+                )
+            )
 
     async def clear(self, ctx: Context) -> None:
         """Delete what the person added to this group, and their own folder from format 1."""
@@ -62,14 +68,18 @@ class Housekeeping(Feature):
         await _remove([own, *beside], own.parent)
         if root in self._groups_of(ctx.person) and (stay := await self._withdraw(root, ctx.person)):
             names = [
-                "a private file" if self._workspaces.is_private(ctx, root, path) else path
+                tr("a private file") if self._workspaces.is_private(ctx, root, path) else path
                 for path in stay[:MAX_NAMED]
             ]
             listed = ", ".join(escaped(one_line(name, 80)) for name in names)
-            more = f" and {len(stay) - MAX_NAMED} more" * (len(stay) > MAX_NAMED)
+            if len(stay) > MAX_NAMED:
+                listed = tr("{files} and {count} more", files=listed, count=len(stay) - MAX_NAMED)
             raise Problem(
-                f"These files stay, because others changed them too: {listed}{more}. "
-                "Ask me to delete one, or to take your part out of it."
+                tr(
+                    "These files stay, because others changed them too: {files}. "
+                    "Ask me to delete one, or to take your part out of it.",
+                    files=listed,
+                )
             )
 
     async def _withdraw(self, root: Path, person: str) -> list[str]:
@@ -87,7 +97,10 @@ class Housekeeping(Feature):
         folders = [self.agent.scope(name).workspace for name in (person, into)]
         if not await asyncio.to_thread(quota.fit_together, *folders):
             raise Problem(
-                f"The accounts' files do not fit together. {quota.full} Then send the code again."
+                tr(
+                    "The accounts' files do not fit together. {why} Then send the code again.",
+                    why=quota.full,
+                )
             )
 
     async def merge(self, person: str, into: str) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from agent_core.errors import Problem
 from agent_core.features.tools import office, pictures
+from agent_core.util.language import tr
 from agent_core.util.places import country_of
 
 MAX_CHARACTERS = 2_000_000  # of a converted file
@@ -119,7 +120,7 @@ def _pdf(data: bytes) -> Converted:
 
     reader = PdfReader(io.BytesIO(data))
     if reader.is_encrypted and not reader.decrypt(""):
-        raise Problem(office.LOCKED)
+        raise Problem(tr(office.LOCKED))
     count, pages, size = len(reader.pages), [], 0
     for number, page in enumerate(reader.pages, 1):
         if size > MAX_CHARACTERS or number > 600:

@@ -9,10 +9,11 @@ from zipfile import ZipFile
 
 from agent_core.errors import Problem
 from agent_core.features.tools import office_xml
+from agent_core.util.language import N_, tr
 
 MAX_UNPACKED_MB = 200  # without its pictures and films, which are never unpacked
-LOCKED = "It needs a password. Send a copy without one."
-_TOO_LARGE = f"It is too large: it may unpack to {MAX_UNPACKED_MB} MB. Send a part of it."
+LOCKED = N_("It needs a password. Send a copy without one.")
+_TOO_LARGE = N_("It is too large: it may unpack to {most} MB. Send a part of it.")
 _MARKUP = re.compile(r"(?i)mimetype$|.*\.(xml|rels|x?html?|opf|ncx)$|xl/.*\.bin$")
 _PICTURE = re.compile(r"(?i)(?!.*thumbnail).*\.(png|jpe?g|gif|tiff?|bmp|webp|svg|[ew]mf)$")
 
@@ -30,9 +31,9 @@ def text_of(data: bytes, most: int) -> str | None:
             parts, pictures = _unpacked(archive), sum(1 for _ in filter(_PICTURE.match, names))
         data = _packed(office_xml.marked(parts))
     elif "EncryptedPackage".encode("utf-16-le") in data:  # a locked file is not a zip any more
-        raise Problem(LOCKED)
+        raise Problem(tr(LOCKED))
     if b"encryption-data" in parts.get("META-INF/manifest.xml", b""):
-        raise Problem(LOCKED)
+        raise Problem(tr(LOCKED))
     if not (kind := anydoc.format_from_bytes(data)):
         return None
     try:
@@ -45,9 +46,9 @@ def text_of(data: bytes, most: int) -> str | None:
             if kind in ("pptx", "ppt", "odp") and "\n> " in text:
                 text += "\n\n[The lines after > are the speaker's notes.]"
     except anydoc.EncryptedError:
-        raise Problem(LOCKED) from None
+        raise Problem(tr(LOCKED)) from None
     except anydoc.ResourceLimitError:
-        raise Problem("It is too large or too deeply nested. Send a part of it.") from None
+        raise Problem(tr("It is too large or too deeply nested. Send a part of it.")) from None
     unseen = f"\n\n[Pictures in it, which are not shown: {pictures}]" if pictures else ""
     return (text or "[It has no text.]") + unseen
 
@@ -55,7 +56,7 @@ def text_of(data: bytes, most: int) -> str | None:
 def _unpacked(archive: ZipFile) -> dict[str, bytes]:
     wanted = [entry for entry in archive.infolist() if _MARKUP.match(entry.filename)]
     if sum(entry.file_size for entry in wanted) > MAX_UNPACKED_MB * 2**20:
-        raise Problem(_TOO_LARGE)
+        raise Problem(tr(_TOO_LARGE, most=MAX_UNPACKED_MB))
     # With a size, `read` unpacks no more than that, even if the archive lies.
     return {entry.filename: archive.open(entry).read(entry.file_size) for entry in wanted}
 
@@ -74,7 +75,7 @@ def _workbook(data: bytes, most: int) -> str:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
     except PasswordError:
-        raise Problem(LOCKED) from None
+        raise Problem(tr(LOCKED)) from None
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     texts = []
     for number, about in enumerate(sheets):

@@ -5,6 +5,7 @@ from math import ceil
 from typing import TYPE_CHECKING
 
 from agent_core.errors import Problem
+from agent_core.util.language import tr
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
@@ -28,7 +29,8 @@ def shown(data: bytes) -> tuple[str, list[tuple[str, bytes]]]:
     Image.MAX_IMAGE_PIXELS = None  # checked below, with a better message
     with Image.open(io.BytesIO(data), formats=(*_FORMATS, "BMP", "TIFF", "AVIF", "HEIF")) as opened:
         if opened.width * opened.height > MAX_PIXELS:
-            raise Problem(f"It has over {MAX_PIXELS // 10**6} megapixels. Send a smaller copy.")
+            limit = MAX_PIXELS // 10**6
+            raise Problem(tr("It has over {most} megapixels. Send a smaller copy.", most=limit))
         kind, about = str(opened.format), f"A picture of {opened.width} by {opened.height} pixels"
         width, length = sorted(opened.size)
         in_parts = length > max(LONGEST_SIDE, LONG * width)

@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 
 from agent_core.errors import Problem
 from agent_core.util import paths
+from agent_core.util.language import tr
 
 MIN_BYTES = 4096  # what even an empty file counts for, which bounds their number too
 QUOTAS_PER_PERSON = 2  # what all of a person's workspaces may hold together
@@ -131,14 +132,17 @@ class Quota:
         self.group = QUOTAS_PER_GROUP * self.each
         self._together = QUOTAS_PER_PERSON * self.each - reserved
         self._cache: dict[Path, tuple[Usage, list[int]]] = {}
-        self.full = (
-            f"The workspace holds at most {megabytes} MB, and all of a person's together "
-            f"{self._together / 2**20:g} MB. Delete some files."
+        sizes = {"each": megabytes, "together": self._together / 2**20}
+        self.full = tr(
+            "The workspace holds at most {each} MB, and all of a person's together "
+            "{together:g} MB. Delete some files.",
+            **sizes,
         )
-        self.group_full = (
-            f"A group's files may take {self.group // 2**20} MB. One person may add {megabytes} MB "
-            f"of that, and have all their files together {self._together / 2**20:g} MB. "
-            "Delete some files."
+        self.group_full = tr(
+            "A group's files may take {group} MB. One person may add {each} MB of that, and have "
+            "all their files together {together:g} MB. Delete some files.",
+            group=self.group // 2**20,
+            **sizes,
         )
 
     def measure(self, root: Path, *, reuse: bool = False) -> Usage:
@@ -171,7 +175,7 @@ class Quota:
             check()
             usage = self._measure(root, sizes, reuse=True)
             if not usage.has_room(len(data), usage.counted(path)):
-                raise Problem(self.full)
+                raise Problem(tr(self.full))
             paths.write(root / path, data)
             with suppress(FileNotFoundError):  # a command moved it, and measures when it ends
                 self._record(usage.after_writing(path), sizes)

@@ -14,6 +14,7 @@ from agent_core.features.tools.workspace import Changed, Workspaces, holds
 from agent_core.groups.transcript import Transcript
 from agent_core.privacy.private_paths import PRIVATE
 from agent_core.tool import Call, Result
+from agent_core.util.language import tr
 from agent_core.util.text import digest, escaped
 
 
@@ -39,7 +40,8 @@ class SaveAttachments(Feature):
                     file["cloud"]["source"]["path"] = os.path.join(ctx.folder, saved)
                 question.notes.append(f'The file is in the workspace as "{saved}".')
             except Problem as problem:
-                ctx.turn.notes.append(f"{escaped(file['name'])} was not saved. {problem}")
+                name = escaped(file["name"])
+                ctx.turn.notes.append(tr("{name} was not saved. {why}", name=name, why=problem))
                 question.notes.append(f'The file "{file["name"]}" could not be saved.')
         question.attachments = ()
 

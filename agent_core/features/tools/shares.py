@@ -8,6 +8,7 @@ from pathlib import Path
 from agent_core.errors import Problem
 from agent_core.features.tools.authors import Authors, authors_of
 from agent_core.features.tools.quota import Quota, Usage
+from agent_core.util.language import tr
 
 
 class Shares:
@@ -53,7 +54,7 @@ class Shares:
         with self._share(root, person) as (authors, usage):
             check()
             if not usage.has_room(len(data), authors.usage.counted(path)):
-                raise Problem(self._quota.group_full)
+                raise Problem(tr(self._quota.group_full))
             authors.write(path, data, person, known=known)
 
     def set_runner(self, root: Path, person: str) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import io
 
 from agent_core.errors import Problem
+from agent_core.util.language import tr
 
 MAX_MINUTES = 10
 
@@ -13,11 +14,15 @@ def transcribe(data: bytes, model: str, models_folder: str) -> str:
 
     audio = decode_audio(io.BytesIO(data))
     if len(audio) > MAX_MINUTES * 60 * 16_000:
-        raise Problem(f"It is longer than {MAX_MINUTES} minutes. Send it in parts.")
+        raise Problem(tr("It is longer than {most} minutes. Send it in parts.", most=MAX_MINUTES))
     try:
         whisper = WhisperModel(model, "cpu", compute_type="int8", download_root=models_folder)
     except Exception as error:  # the hub's client and the runtime share no kind of error
-        why = f"The speech model could not be loaded ({type(error).__name__})."
-        raise Problem(f"{why} The owner can check MINICLAW_VOICE_MODEL.") from None
+        why = tr(
+            "The speech model could not be loaded ({error}). "
+            "The owner can check MINICLAW_VOICE_MODEL.",
+            error=type(error).__name__,
+        )
+        raise Problem(why) from None
     segments, _ = whisper.transcribe(audio, vad_filter=True)
     return "".join(segment.text for segment in segments).strip()

@@ -30,12 +30,13 @@ from agent_core.privacy.label import is_marked, make_private
 from agent_core.privacy.private_paths import PRIVATE, Rules, relative
 from agent_core.tool import Call, Result
 from agent_core.util import paths
+from agent_core.util.language import N_, tr
 from agent_core.util.text import escaped, one_line
 
 #: Where a sandbox shows the workspace and the skills.
 INSIDE, SKILLS = Path("/workspace"), Path("/skills")
 TOOLS = ("bash", "read_file", "write_file", "edit_file", "glob", "grep", "send_file")
-LOCAL_ONLY = (
+LOCAL_ONLY = N_(
     "This workspace was used while the local model was the only one, so its files are kept from "
     "the cloud. /release ends that."
 )
@@ -47,7 +48,7 @@ def os_errors_as_problems(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Problem(f"{one_line(name, 200)}: {error.strerror}.") from None
+        raise Problem(tr("{file}: {why}.", file=one_line(name, 200), why=error.strerror)) from None
 
 
 @asynccontextmanager
@@ -98,7 +99,7 @@ class Workspaces(Feature):
         root = Path(os.path.normpath(ctx.scope.shared.workspace / ctx.folder))
         if not root.is_relative_to(ctx.scope.shared.workspace):
             raise Problem("That folder is outside the workspace.")
-        with os_errors_as_problems(ctx.folder or "The workspace"):
+        with os_errors_as_problems(ctx.folder or tr("The workspace")):
             (self.agent.home / "workspaces").mkdir(0o700, exist_ok=True)
             with paths.folder(root, make=True):
                 return root
@@ -173,7 +174,7 @@ class Workspaces(Feature):
         With `top` the path lies in that other workspace, which `GroupFiles` has found.
         """
         if "\0" in name or len(name) > 1000 or name.count("/") >= paths.DEEPEST - 10:
-            raise Problem("That path is too long, or is not a path.")
+            raise Problem(tr("That path is too long, or is not a path."))
         root, opened = (top.path, None) if top else (self.root(ctx), self.opened(ctx))
         given = Path(name)
         for inside, real in (
@@ -200,7 +201,12 @@ class Workspaces(Feature):
             return Location(path, opened, str(path))
         if path.is_relative_to(self.skills) and not top:
             return Location(path, self.skills, str(SKILLS / path.relative_to(self.skills)))
-        raise Problem(f"{one_line(name, 200)} leads outside the workspace. Use a path inside it.")
+        raise Problem(
+            tr(
+                "{path} leads outside the workspace. Use a path inside it.",
+                path=one_line(name, 200),
+            )
+        )
 
     def access(self, ctx: Context, name: str, top: Location | None = None) -> Location:
         """Like `locate`, but a private path also makes the turn private."""
@@ -277,24 +283,31 @@ class Workspaces(Feature):
         elif name:
             path = Path(os.path.expanduser(name))
             if not path.is_absolute() or not os.path.isdir(path):
-                raise Problem(f"{escaped(name)} is not a folder here. Give its full path.")
+                raise Problem(
+                    tr("{path} is not a folder here. Give its full path.", path=escaped(name))
+                )
             if self._overlaps_home(path.resolve()):
-                raise Problem("That would open MiniClaw's own data too. Choose another folder.")
+                raise Problem(tr("That would open MiniClaw's own data too. Choose another folder."))
             await ctx.prefer(folder=str(path.resolve()))
         if opened := self.opened(ctx):
-            return f"{escaped(str(opened))} is open. I ask before changing it. Close: `/folder off`"
-        return "No folder is open. Open one with `/folder PATH`."
+            return tr(
+                "{folder} is open. I ask before changing it. Close: `/folder off`",
+                folder=escaped(str(opened)),
+            )
+        return tr("No folder is open. Open one with `/folder PATH`.")
 
     @command("release", "Let cloud models read the files made while only the local model was on")
     async def release(self, ctx: Context, arguments: str) -> str:
         own = [] if ctx.room.group else workspaces_in(ctx.scope.at("").workspace)
         if not (held := [*filter(self._is_local_only, (ctx.scope.shared.workspace, *own))]):
-            return "There is nothing to release here."
+            return tr("There is nothing to release here.")
         if ctx.room.group and not ctx.policy.moderates:
-            raise Problem("These are everyone's files, so an owner or a moderator must send that.")
+            raise Problem(
+                tr("These are everyone's files, so an owner or a moderator must send that.")
+            )
         for base in held:
             base.with_suffix(".local").unlink(missing_ok=True)
-        return "Cloud models can now read this workspace, except for its private paths."
+        return tr("Cloud models can now read this workspace, except for its private paths.")
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         if opened := self.opened(ctx):
@@ -309,7 +322,7 @@ class Workspaces(Feature):
             ctx.turn.notes.append(LOCAL_ONLY)
 
     async def status(self, ctx: Context) -> str:
-        return LOCAL_ONLY if self._is_local_only(ctx.scope.shared.workspace) else ""
+        return tr(LOCAL_ONLY) if self._is_local_only(ctx.scope.shared.workspace) else ""
 
 
 def holds(path: Path, data: bytes) -> bool:
