@@ -14,11 +14,13 @@ from agent_core.features.memory.tokenizer import terms
 from agent_core.features.tools.guard import only_reads
 from agent_core.store import Conflict, Op
 from agent_core.tool import Call
+from agent_core.util.language import N_, tr
 from agent_core.util.masking import Masker
 from agent_core.util.text import clip, encodable, one_line
 
 Value = TypeVar("Value")
 LINE = 300  # characters of an action, a cause or a fix
+NO_OUTPUT = N_("No output.")
 _ERROR = r"(?i)error|fatal|fail|denied|not found|no such|cannot|can't|missing|invalid|refus"
 _UNKNOWN = r"(?i)not found|no such|there is no|not exist|unknown|unrecogni|invalid|is not a|no rule"
 _READ_ONLY = (
@@ -42,7 +44,7 @@ def cause_in(mask: Masker, output: str) -> str:
     plain = re.sub(r"\x1b\[[\d;]*+m", "", clip(mask.secrets(output), 6000))
     lines = [line for line in scrubbed(mask, plain).splitlines() if line.strip()]
     errors = [line for line in lines if re.search(_ERROR, line)]
-    return " ".join(one_line(line, LINE // 2) for line in (errors or lines)[-2:]) or "No output."
+    return " ".join(one_line(line, LINE // 2) for line in (errors or lines)[-2:]) or NO_OUTPUT
 
 
 def action_of(call: Call) -> str:
@@ -101,4 +103,4 @@ async def transact(ctx: Context, plan: Callable[[], Awaitable[tuple[Value, list[
         with suppress(Conflict):
             await ctx.commit(*steps)
             return value
-    raise Problem("Too much is going on at once. Try again.")
+    raise Problem(tr("Too much is going on at once. Try again."))

@@ -9,7 +9,7 @@ from agent_core.errors import Problem
 from agent_core.feature import Feature, command
 from agent_core.features.schedules.clock import DAY
 from agent_core.store import Json, Op
-from agent_core.util.language import tr
+from agent_core.util.language import N_, joined, tr
 
 SPACE = "growth"
 #: Each level's resting value, and the half-life in seconds of its return to that value.
@@ -24,12 +24,16 @@ MOVES = {
     "refusals": {"curiosity": -0.3},
 }
 MILESTONES = {
-    "answers": ("answers given", (10, 100, 1000)),
-    "successes": ("successful actions", (10, 100, 1000)),
-    "fixes": ("fixes learnt", (1, 10, 50)),
-    "skills": ("skills accepted", (1, 3, 10)),
+    "answers": (N_("Answers given"), (10, 100, 1000)),
+    "successes": (N_("Successful actions"), (10, 100, 1000)),
+    "fixes": (N_("Fixes learnt"), (1, 10, 50)),
+    "skills": (N_("Skills accepted"), (1, 3, 10)),
 }
-STAGES = {"Infant": 0, "Child": 2, "Adolescent": 4, "Adult": 7, "Sage": 10}  # milestones needed
+#: The milestones that each needs.
+STAGES = {N_("Infant"): 0, N_("Child"): 2, N_("Adolescent"): 4, N_("Adult"): 7, N_("Sage"): 10}
+
+PROPOSING = N_("I ask you after {count} failures in a row, and I propose skills.")
+HOLDING_BACK = N_("I ask you after {count} failures in a row, and I hold back proposals of skills.")
 
 
 @dataclass(frozen=True)
@@ -84,8 +88,13 @@ def _day(ctx: Context, mood: Mood, counts: Json) -> Day:
 
 
 def _summary(mood: Mood, counts: Json) -> str:
-    levels = ", ".join(f"{name} {getattr(mood, name):.0%}" for name in RESTING)
-    return f"**Stage:** {_stage(counts)} (milestones: {_reached(counts)}); {levels}"
+    return tr(
+        "**Stage:** {stage} (milestones: {count}); "
+        "confidence {confidence:.0%}, curiosity {curiosity:.0%}, alertness {alertness:.0%}",
+        stage=_stage(counts),
+        count=_reached(counts),
+        **{name: getattr(mood, name) for name in RESTING},
+    )
 
 
 async def _current(ctx: Context) -> tuple[Mood, Json]:
@@ -150,15 +159,14 @@ class Growth(Feature):
     async def growth(self, ctx: Context, arguments: str) -> str:
         if arguments.lower() == "reset":
             await ctx.commit(ctx.space(SPACE).drop())
-            return "I am an Infant again, in a resting state. Lessons and skills are kept."
+            return tr("I am an Infant again, in a resting state. Lessons and skills are kept.")
         if arguments:
-            raise Problem("Send /growth, or `/growth reset` to start afresh.")
+            raise Problem(tr("Send /growth, or `/growth reset` to start afresh."))
         mood, counts = await _current(ctx)
         lines = [_summary(mood, counts), ""]
         for name, (label, marks) in MILESTONES.items():
             count = int(counts.get(name, 0))
-            ahead = next((f" (next milestone: {n:,})" for n in marks if n > count), "")
-            lines.append(f"- {label.capitalize()}: {count:,}{ahead}")
-        proposing = "propose skills" if mood.proposes else "hold back proposals of skills"
-        effects = f"I ask you after {mood.patience} failures in a row, and I {proposing}."
-        return "\n".join([*lines, "", effects])
+            ahead = (tr("(next milestone: {count:,})", count=n) for n in marks if n > count)
+            lines.append(joined(" ", [f"- {tr(label)}: {count:,}", next(ahead, "")]))
+        effects = PROPOSING if mood.proposes else HOLDING_BACK
+        return "\n".join([*lines, "", tr(effects, count=mood.patience)])

@@ -17,7 +17,7 @@ from agent_core.store import Op, Space
 from agent_core.store.base import LAST
 from agent_core.tool import Call, Result
 from agent_core.turn.events import Activity
-from agent_core.util.language import N_
+from agent_core.util.language import N_, english, plural, tr
 from agent_core.util.text import as_data, digest, escaped, one_line
 
 OWN, RECEIVED, REPAIRS = "lessons", "team-lessons", "repairs"
@@ -59,11 +59,34 @@ class Lesson:
     @property
     def line(self) -> str:
         """Plain text. It quotes a program's output, so a model gets it through `as_data`."""
-        times = "once" if self.times == 1 else f"{self.times} times"
-        whose = " for a teammate" if self.member else self.project and f" in {self.project}"
-        return (
-            f"{self.id} (weight {self.weight_now:.1f}): {self.action} failed {times}{whose}. "
-            f"Cause: {self.cause} Fix: {self.fix or 'not known yet'}"
+        return tr(
+            "{id} (weight {weight:.1f}): {failure} Cause: {cause} Fix: {fix}",
+            id=self.id,
+            weight=self.weight_now,
+            failure=self._failure(),
+            cause=tr(self.cause),  # it may be our own words, such as "No output."
+            fix=self.fix or tr("not known yet"),
+        )
+
+    def _failure(self) -> str:
+        times, action = self.times, self.action
+        if self.member:
+            return plural(
+                "{action} failed once for a teammate.",
+                "{action} failed {count} times for a teammate.",
+                times,
+                action=action,
+            )
+        if self.project:
+            return plural(
+                "{action} failed once in {project}.",
+                "{action} failed {count} times in {project}.",
+                times,
+                action=action,
+                project=self.project,
+            )
+        return plural(
+            "{action} failed once.", "{action} failed {count} times.", times, action=action
         )
 
     def with_weight(self, weight: float) -> "Lesson":
@@ -123,7 +146,7 @@ class Lessons(Feature):
         if not (like := await self._similar(ctx, brief(self.agent.mask, action), project)):
             return ""
         least = (await self._growth.mood(ctx)).warns_from
-        lines = "\n".join(f"- {lesson.line}" for lesson in like if lesson.weight_now >= least)
+        lines = "\n".join(f"- {english(one.line)}" for one in like if one.weight_now >= least)
         return lines and as_data("lessons", f"Warning: a like action failed before.\n{lines}")
 
     async def relevant(
@@ -211,12 +234,12 @@ class Lessons(Feature):
     async def teach(self, ctx: Context, action: str, fix: str, project: str = "") -> Lesson:
         """Set the fix of a lesson, named by its id or action. An unknown action adds a lesson."""
         action, fix = brief(self.agent.mask, action), brief(self.agent.mask, fix)
-        new = Lesson(action, "Not given.", private=ctx.turn.private, project=project)
+        new = Lesson(action, N_("Not given."), private=ctx.turn.private, project=project)
         stored = await ctx.space(OWN).get(new.key)
         old = await self._named(ctx, action)
         if not old or (old.private and not ctx.turn.private):
             if not stored and " " not in action:  # a lone word may be a mistyped id
-                raise Problem(NO_SUCH)
+                raise Problem(tr(NO_SUCH))
             old = Lesson(**stored) if stored else new
         lesson = replace(old, fix=fix, taught=True, member="", private=ctx.turn.private)
         lesson = lesson.with_weight(max(old.weight_now, 1))
@@ -236,11 +259,12 @@ class Lessons(Feature):
         elif lesson := await self._named(ctx, name):
             await ctx.commit(_space(ctx, lesson).delete(lesson.key))
         else:
-            raise Problem(NO_SUCH)
+            raise Problem(tr(NO_SUCH))
 
     async def before_tool(self, ctx: Context, call: Call) -> None:
         if not ctx.depth and await self.warning(ctx, actions.action_of(call)):
-            ctx.chat.emit(Activity(f"Running {call.name}, though a like call failed before"))
+            text = tr("Running {tool}, though a like call failed before", tool=call.name)
+            ctx.chat.emit(Activity(text))
 
     async def after_tool(self, ctx: Context, call: Call, result: Result) -> None:
         if isinstance(result, CommandResult):
@@ -263,22 +287,23 @@ class Lessons(Feature):
         verb, name, fix = [*arguments.split(None, 2), "", "", ""][:3]
         if verb.lower() == "forget":
             await self.forget(ctx, name)
-            return "Forgotten."
+            return tr("Forgotten.")
         if verb.lower() == "fix":
             if not (lesson := await self._named(ctx, name)) or not fix:
-                raise Problem("Send `/lessons fix`, an id from /lessons, and then the fix.")
+                raise Problem(tr("Send `/lessons fix`, an id from /lessons, and then the fix."))
             if lesson.private or is_private(ctx, fix):
                 make_private(ctx, quietly=True)
             return _shown(await self.teach(ctx, lesson.id, fix))
         if not (found := _matching(await self._everything(ctx), arguments)):
-            return "No lesson matches that." if arguments else "There are no lessons yet."
-        more = len(found) - MAX_LISTED
-        rest = [f"- and {more} more. Add a word to narrow the list."] if more > 0 else []
-        return "\n".join([*map(_shown, found[:MAX_LISTED]), *rest])
+            return tr("No lesson matches that.") if arguments else tr("There are no lessons yet.")
+        lines = [*map(_shown, found[:MAX_LISTED])]
+        if (more := len(found) - MAX_LISTED) > 0:
+            lines.append("- " + tr("and {count} more. Add a word to narrow the list.", count=more))
+        return "\n".join(lines)
 
     async def status(self, ctx: Context) -> str:
         count = sum([await space.count() for space in self._spaces(ctx)])
-        return f"**Lessons:** {count}" if count else ""
+        return tr("**Lessons:** {count}", count=count) if count else ""
 
 
 def _failure_key(ctx: Context, project: str) -> str:

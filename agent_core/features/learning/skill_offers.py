@@ -20,7 +20,7 @@ from agent_core.store import Json, Op
 from agent_core.tool import Call, Result
 from agent_core.turn.origin import LOCAL_OWNER
 from agent_core.util.front_matter import parse
-from agent_core.util.language import tr
+from agent_core.util.language import joined, tr
 from agent_core.util.masking import MASK
 from agent_core.util.text import digest, escaped, fenced, one_line
 
@@ -47,7 +47,8 @@ class Offer(NamedTuple):
     @property
     def line(self) -> str:
         about = one_line(str(parse(self.text)[0].get("description", "")), 200)
-        return f"{self.id}: {self.name}{' (from a teammate)' * bool(self.member)}. {about}"
+        name = tr("{name} (from a teammate)", name=self.name) if self.member else self.name
+        return f"{self.id}: {name}. {about}"
 
 
 def _hash(command: str) -> str:
@@ -147,13 +148,15 @@ class SkillLearning(Feature):
         """Save an offer as a skill of this person alone. Call it only once they have agreed."""
         offer = await self.offer(ctx, name)
         if offer.member and name.strip().lower() != offer.id:
-            raise Problem(f"A teammate can change their skill, so accept it by its id: {offer.id}.")
+            raise Problem(
+                tr("A teammate can change their skill, so accept it by its id: {id}.", id=offer.id)
+            )
         title, text = _slug(rename) if rename else offer.name, offer.text
         if rename:
             text = re.sub(r"(?im)^name:.*$", f"name: {title}", text, count=1)
         if ctx.policy.personal:
             await self._skills.save(title, text, private=True)
-            said = f"Saved the skill {title}, which only you have."
+            said = tr("Saved the skill {name}, which only you have.", name=title)
         else:
             said = await self._to_workspace(ctx, f"skills/{title}/SKILL.md", text)
         await self._close(ctx, offer, "skills")
@@ -164,13 +167,16 @@ class SkillLearning(Feature):
         tools = self.agent.tools(ctx)
         read, write = (tools[n].run if n in tools else None for n in ("read_file", "write_file"))
         if not read or not write:
-            raise Problem("The skill would go in your workspace, but the file tools are off.")
+            raise Problem(tr("The skill would go in your workspace, but the file tools are off."))
         try:
             await read(ctx, {"path": path})
         except Problem:
             await write(ctx, {"path": path, "content": text})
-            return f"Saved as {path} in your workspace. Ask me to follow it when you want it run."
-        raise Problem(f"You already have {path}. Add another name after the id.")
+            return tr(
+                "Saved as {path} in your workspace. Ask me to follow it when you want it run.",
+                path=path,
+            )
+        raise Problem(tr("You already have {path}. Add another name after the id.", path=path))
 
     async def decline(self, ctx: Context, name: str) -> None:
         offer = await self.offer(ctx, name)
@@ -196,7 +202,9 @@ class SkillLearning(Feature):
                 + fenced(offer.text.strip())
             )
         else:
-            ctx.turn.notes.append(f"I have run these three times. {_question(offer)}")
+            ctx.turn.notes.append(
+                joined(" ", [tr("I have run these three times."), _question(offer)])
+            )
 
     @command(
         "learn",
@@ -210,12 +218,12 @@ class SkillLearning(Feature):
                 return escaped(await self.accept(ctx, name, rename))
             case "no":
                 await self.decline(ctx, name)
-                return "I will not offer that one again."
+                return tr("I will not offer that one again.")
             case "show":
                 return _question(await self.offer(ctx, name))
         if not (lines := [escaped(f"- {offer.line}") for offer in await self.offers(ctx)]):
-            return "No skill is on offer. I propose one when I have run a sequence three times."
-        how = "Read one with `/learn show ID`, then send `/learn yes ID` or `/learn no ID`."
+            return tr("No skill is on offer. I propose one when I have run a sequence three times.")
+        how = tr("Read one with `/learn show ID`, then send `/learn yes ID` or `/learn no ID`.")
         return "\n".join([*lines[:30], "", how])
 
     async def status(self, ctx: Context) -> str:
@@ -228,5 +236,5 @@ class SkillLearning(Feature):
 
 
 def _question(offer: Offer) -> str:
-    answers = f"Send `/learn yes {offer.id}` or `/learn no {offer.id}`."
-    return f"Keep this as a skill? {answers}\n\n{fenced(offer.text.strip())}"
+    ask = tr("Keep this as a skill? Send `/learn yes {id}` or `/learn no {id}`.", id=offer.id)
+    return joined("\n\n", [ask, fenced(offer.text.strip())])

@@ -27,6 +27,7 @@ from agent_core.turn.origin import LOCAL_OWNER
 from agent_core.turn.policy import WIDEST
 from agent_core.util.files import read_text
 from agent_core.util.front_matter import parse
+from agent_core.util.language import joined, tr
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,7 @@ class Team(Feature):
     async def sync(self) -> str:
         """Send and receive now, and say how things stand. May raise Problem."""
         if not self._folder:
-            return "Team sharing is off. MINICLAW_TEAM_FOLDER and MINICLAW_TEAM_KEY turn it on."
+            return tr("Team sharing is off. MINICLAW_TEAM_FOLDER and MINICLAW_TEAM_KEY turn it on.")
         async with self._syncing:
             ctx = await self._upkeep(LOCAL_OWNER)
             try:
@@ -108,8 +109,9 @@ class Team(Feature):
             except OSError as error:
                 if not self._fault:
                     log.warning("The team folder cannot be used: %s", error.strerror)
-                self._fault = f"The team folder cannot be used: {error.strerror}."
-                raise Problem(f"{self._fault} Mount it, or correct MINICLAW_TEAM_FOLDER.") from None
+                self._fault = tr("The team folder cannot be used: {why}.", why=error.strerror)
+                fix = tr("Mount it, or correct MINICLAW_TEAM_FOLDER.")
+                raise Problem(joined(" ", [self._fault, fix])) from None
             self._fault = ""
             return await self.status(ctx)
 
@@ -205,10 +207,16 @@ class Team(Feature):
         if not self._folder or not ctx.policy.personal:
             return ""
         heard, lessons = await self._space.get("heard") or {}, await ctx.space(RECEIVED).count()
-        return self._fault or f"**Teammates:** {len(heard)}; lessons from them: {lessons}"
+        return tr(self._fault) or tr(
+            "**Teammates:** {count}; lessons from them: {lessons}",
+            count=len(heard),
+            lessons=lessons,
+        )
 
     @command("team", "Exchange lessons and skills with the team now", owner=True, private=True)
     async def team(self, ctx: Context, arguments: str) -> str:
         if not ctx.policy.personal:
-            raise Problem("Sharing is the local owner's. Use the terminal, or /link this account.")
+            raise Problem(
+                tr("Sharing is the local owner's. Use the terminal, or /link this account.")
+            )
         return await self.sync()

@@ -8,11 +8,12 @@ from cronsim import CronSim, CronSimError
 
 from agent_core.errors import Problem
 from agent_core.store import Json
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import escaped, one_line
 
-FORMS = (
+FORMS = N_(
     "`in 90s`, `every 2h`, `monday 5pm`, `every day at 8:00`, a date such as `2031-03-03 9:00`, "
-    "or a cron line such as `0 9 1 * *`. Give an hour am, pm or its minutes"
+    "or a cron line such as `0 9 1 * *`"
 )
 DAY = 86400
 MAX_SECONDS = 50 * 366 * DAY
@@ -83,8 +84,15 @@ def read(when: str, now: float, zone: tzinfo, *, recurring: bool = False) -> Jso
     except (ValueError, OverflowError):
         rule = None
     if not rule:
-        raise Problem(f"I cannot read the time “{escaped(one_line(when, 60))}”. Write {FORMS}.")
+        shown = escaped(one_line(when, 60))
+        raise _unreadable(
+            tr("I cannot read the time “{time}”. Write {forms}.", time=shown, forms=FORMS)
+        )
     return rule
+
+
+def _unreadable(why: str) -> Problem:
+    return Problem(joined(" ", [why, tr("Give an hour am, pm or its minutes.")]))
 
 
 def _rule(words: str, now: float, zone: tzinfo, recurring: bool) -> Json | None:
@@ -123,8 +131,11 @@ def _checked_cron(line: str) -> str:
         CronSim(line, datetime(2000, 1, 1))
     except (CronSimError, TypeError) as error:
         raise Problem(
-            f"That cron line is wrong ({error}). Its fields are minute, hour, day of the month, "
-            "month and weekday (0 or 7 is Sunday)."
+            tr(
+                "That cron line is wrong ({error}). Its fields are minute, hour, day of the month, "
+                "month and weekday (0 or 7 is Sunday).",
+                error=error,
+            )
         ) from None
     return line
 
@@ -221,12 +232,18 @@ def split(text: str, now: float, zone: tzinfo, *, pipes: bool = False) -> tuple[
         if not re.search(_PART_OF_TASK, head) and is_time(head.rstrip(":,")):
             part = head[-1].lower() not in "0123456789m" and re.match(f"(?i){A_PART}\\b", tail)
             if not head.endswith(":") and (part or re.match(_MORE_TIME, tail)):
-                raise Problem(
-                    f"I cannot read the time past “{escaped(head)}”. Put a `|` between the time "
-                    f"and what to do, and write the time as {FORMS}."
+                raise _unreadable(
+                    tr(
+                        "I cannot read the time past “{words}”. Put a `|` between the time "
+                        "and what to do, and write the time as {forms}.",
+                        words=escaped(head),
+                        forms=FORMS,
+                    )
                 )
             return head.strip(":, "), tail
-    raise Problem(f"I cannot read a time at the start of that. Write it as {FORMS}.")
+    raise _unreadable(
+        tr("I cannot read a time at the start of that. Write it as {forms}.", forms=FORMS)
+    )
 
 
 def is_time(words: str) -> bool:

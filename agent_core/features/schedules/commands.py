@@ -11,7 +11,7 @@ from agent_core.errors import Problem
 from agent_core.feature import Ask, Core, Feature, command
 from agent_core.features.memory.tokenizer import terms
 from agent_core.features.schedules import clock, heartbeat, recurrence
-from agent_core.features.schedules.listing import HIDDEN, Seen, seen_by
+from agent_core.features.schedules.listing import Seen, seen_by
 from agent_core.features.schedules.schedules import Paused, Schedules, moderates
 from agent_core.features.schedules.zones import zone_named
 from agent_core.features.telling.telling import Telling
@@ -19,10 +19,10 @@ from agent_core.features.tool_limits import permit_as
 from agent_core.groups.reach import Reach, say_shared
 from agent_core.tool import Call, tool
 from agent_core.turn.origin import LOCAL_OWNER
-from agent_core.util.language import N_, tr
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import escaped, one_line
 
-USAGE = (
+USAGE = N_(
     "Ask me in plain words, or add one with `/schedule add every 2h | drink water`. "
     "`/schedule toggle ID`, `run ID` and `delete ID` manage them."
 )
@@ -38,14 +38,14 @@ def _select(ctx: Context, seen: list[Seen], name: str, action: str) -> list[Seen
         return [s for s in seen if s.own and not s.group]
     found = [s for s in seen if name in (s.schedule.name, s.schedule.id)]
     if not found and not name.isdigit() and (words := set(terms(name))):
-        prompts = ((s, s.schedule.prompt) for s in seen if s.schedule.prompt != HIDDEN)
+        prompts = ((s, s.schedule.prompt) for s in seen)
         found = [s for s, text in prompts if name in text.casefold() and words <= set(terms(text))]
         found = [s for s in found if s.own] or found
     if not found:
         raise Problem(tr("No schedule matches that. Give an ID that /schedule lists."))
     if found[1:]:
         lines = (f"- {s.describe(ctx)}" for s in found)
-        raise Problem("\n".join(["Several schedules match that. Give one ID:", "", *lines]))
+        raise Problem("\n".join([tr("Several schedules match that. Give one ID:"), "", *lines]))
     return found
 
 
@@ -53,11 +53,13 @@ def _check_right(ctx: Context, seen: Seen, action: str) -> None:
     """A run costs its maker money, so a moderator can only stop one, or undo such a pause."""
     held = seen.schedule.paused == Paused.MODERATED
     if not (seen.own or moderates(ctx)):
-        raise Problem("Only its maker, or a moderator in its group, can change that schedule.")
+        raise Problem(tr("Only its maker, or a moderator in its group, can change that schedule."))
     if held and action in ("resume", "run") and not moderates(ctx):
-        raise Problem("A moderator paused that schedule, and only a moderator can resume it.")
-    if not seen.own and (action == "run" or (action == "resume" and not held)):
-        raise Problem(f"Only its maker can {action} that schedule.")
+        raise Problem(tr("A moderator paused that schedule, and only a moderator can resume it."))
+    if not seen.own and action == "run":
+        raise Problem(tr("Only its maker can run that schedule."))
+    if not seen.own and action == "resume" and not held:
+        raise Problem(tr("Only its maker can resume that schedule."))
 
 
 async def _permit_as(ctx: Context, tool: str, prompt: str, when: str) -> None:
@@ -71,7 +73,7 @@ class ScheduleCommands(Feature):
 
     async def before_tool(self, ctx: Context, call: Call) -> Ask | None:
         if ctx.turn.private and call.name == "schedule" and call.input.get("to"):
-            return Ask("This turn is private, and the result goes to others.", consent=True)
+            return Ask(tr("This turn is private, and the result goes to others."), consent=True)
         return None
 
     @tool(repeatable=True, trusted=True, offline=True)
@@ -82,7 +84,7 @@ class ScheduleCommands(Feature):
         if (recipient := await self._telling.recipients.find(ctx, to)) and (
             "tell" not in self.agent.tools(ctx)
         ):
-            raise Problem("Nothing can be sent to others from here. Leave `to` out.")
+            raise Problem("Nothing can be sent to others from here. Leave `to` out.")  # English
         schedule = await self._schedules.plan(ctx, prompt, when, recipient)
         if recipient:
             await _permit_as(ctx, "tell", schedule.prompt, f"{when}, for {recipient.label}")
@@ -93,14 +95,19 @@ class ScheduleCommands(Feature):
         chosen = ctx.prefs.get("timezone") or (ctx.person == LOCAL_OWNER and ctx.settings.timezone)
         if not chosen and not clock.is_elapsed(when):
             ctx.turn.notes.append(tr(ASSUMED_ZONE, zone=escaped(str(ctx.zone))))
-        repeats = "once" if schedule.once else f"repeating {escaped(schedule.when)}"
-        repeats += f", for {escaped(recipient.label)}" if recipient else ""
-        repeats += ", in this thread" if schedule.origin.room.thread and ctx.room.group else ""
+        details = [
+            tr("once") if schedule.once else tr("repeating {when}", when=escaped(schedule.when)),
+            tr("for {name}", name=escaped(recipient.label)) if recipient else "",
+            tr("in this thread") if schedule.origin.room.thread and ctx.room.group else "",
+        ]
         later = await recurrence.upcoming(schedule.rule, schedule.next, ctx.zone, 2)
-        runs = ", then ".join(ctx.day_and_time(due) for due in [schedule.next, *later])
-        return (
-            f"Scheduled as `{schedule.name}`: “{escaped(one_line(schedule.prompt, 200))}”, "
-            f"{repeats}. Next run: {runs}."
+        then = (tr("then {time}", time=ctx.day_and_time(due)) for due in later)
+        return tr(
+            "Scheduled as `{id}`: “{prompt}”, {details}. Next run: {times}.",
+            id=schedule.name,
+            prompt=escaped(one_line(schedule.prompt, 200)),
+            details=joined(", ", details),
+            times=joined(", ", [ctx.day_and_time(schedule.next), *then]),
         )
 
     @tool(rare=True, repeatable=True, offline=True)
@@ -123,7 +130,7 @@ class ScheduleCommands(Feature):
         if action in ACTIONS:
             seen = await seen_by(ctx, self._schedules, self._reach)
             text = await self._manage(ctx, seen, action, rest)
-            return f"{text}\n\n{USAGE}" if action == "list" else text
+            return f"{text}\n\n{tr(USAGE)}" if action == "list" else text
         line = rest if action == "add" else arguments
         when, bar, prompt = line.partition("|")
         try:
@@ -131,18 +138,20 @@ class ScheduleCommands(Feature):
                 when, prompt = clock.split(line, time.time(), ctx.zone)
         except Problem as problem:
             near = action != "add" and get_close_matches(action, [*ACTIONS, "add"], 1, 0.65)
-            why = f"Did you mean `/schedule {near[0]}`?" if near else problem
-            raise Problem(USAGE if action == "help" else f"{why}\n\n{USAGE}") from None
+            why = tr("Did you mean `/schedule {action}`?", action=near[0]) if near else problem
+            raise Problem(tr(USAGE) if action == "help" else f"{why}\n\n{tr(USAGE)}") from None
         await _permit_as(ctx, "schedule", prompt, when)
         return await self.schedule(ctx, prompt, when.strip())
 
     async def _manage(self, ctx: Context, seen: list[Seen], action: str, name: str) -> str:
         if action == "list":
             lines = [f"- {s.describe(ctx)}" for s in seen[:MAX_LISTED]]
-            lines += [f"- and {len(seen) - MAX_LISTED} more in groups"] * (len(seen) > MAX_LISTED)
+            if (more := len(seen) - MAX_LISTED) > 0:
+                lines.append("- " + tr("and {count} more in groups", count=more))
         else:
             lines = [await self._apply(ctx, s, action) for s in _select(ctx, seen, name, action)]
-        return ("\n" if action == "list" else "\n\n").join(lines) or "Nothing is scheduled here."
+        separator = "\n" if action == "list" else "\n\n"
+        return separator.join(lines) or tr("Nothing is scheduled here.")
 
     async def _apply(self, ctx: Context, seen: Seen, action: str) -> str:
         schedule, schedules = seen.schedule, self._schedules
@@ -151,10 +160,12 @@ class ScheduleCommands(Feature):
         _check_right(ctx, seen, action)
         if action == "delete":
             await schedules.delete(seen.ctx, schedule.id)
-            return f"Deleted {seen.named()} ({escaped(schedule.when)})."
+            return tr(
+                "Deleted {schedule} ({when}).", schedule=seen.named(), when=escaped(schedule.when)
+            )
         if action == "run":
             await schedules.run_now(seen.ctx, schedule.id)
-            return f"Running {seen.named()} now, in its usual chat."
+            return tr("Running {schedule} now, in its usual chat.", schedule=seen.named())
         if action == "pause" and not seen.own:
             now = await schedules.change(
                 seen.ctx, schedule.id, partial(replace, paused=Paused.MODERATED)
@@ -173,7 +184,9 @@ class ScheduleCommands(Feature):
             await self._schedules.follow_zone(ctx)
             if ctx.person == LOCAL_OWNER:
                 await ctx.commit(heartbeat.rearrange())
-        now = f"Your time zone is {escaped(str(ctx.zone))}, where it is {ctx.when(time.time())}."
-        if not arguments:
-            return f"{now} Change it like this: `/timezone Europe/Berlin`."
-        return f"{now} Repeating schedules follow it, and single reminders keep their moment."
+            more = tr("Repeating schedules follow it, and single reminders keep their moment.")
+        else:
+            more = tr("Change it like this: `/timezone Europe/Berlin`.")
+        zone, now = escaped(str(ctx.zone)), ctx.when(time.time())
+        said = tr("Your time zone is {zone}, where it is {time}.", zone=zone, time=now)
+        return joined(" ", [said, more])

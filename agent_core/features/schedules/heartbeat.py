@@ -17,6 +17,7 @@ from agent_core.store import Json, Op, ops
 from agent_core.tool import Call
 from agent_core.turn.origin import LOCAL_OWNER, Origin
 from agent_core.util.files import Watched
+from agent_core.util.language import english, joined, tr
 from agent_core.util.text import as_data, clip, digest, escaped, fenced, one_line
 
 #: By the key of each group of tasks that run together: {rule, next, turn}.
@@ -53,7 +54,7 @@ class Heartbeat(Feature):
 
     @property
     def faults(self) -> list[str]:
-        return list(filter(None, [*self._file.get().faults, self._file.fault]))
+        return [tr(fault) for fault in [*self._file.get().faults, self._file.fault] if fault]
 
     def _groups(self, ctx: Context) -> dict[str, list[Task]]:
         """Tasks of one time and kind share a model call. Each command stands alone."""
@@ -83,14 +84,15 @@ class Heartbeat(Feature):
             when, least = groups[key][0].when, self._settings.min_schedule_seconds
             rule = clock.read(when, now, ctx.zone, recurring=True)
             if clock.shortest_gap(rule, now, ctx.zone) < least:
-                faults.append(f"“{escaped(when)}”: Leave at least {least:g} seconds between runs.")
+                why = tr("Leave at least {seconds:g} seconds between runs.", seconds=least)
+                faults.append(heartbeat_file.fault(when, why))
             else:
                 due = clock.next_time(rule, now, ctx.zone) or 0
                 steps += self._timer(key, {"rule": rule, "next": due, "turn": ""})
-        if faults != (await ctx.space(SPACE).get("faults") or []):
-            steps.append(ctx.space(SPACE).put("faults", faults))
+        if (told := [*map(english, faults)]) != (await ctx.space(SPACE).get("faults") or []):
+            steps.append(ctx.space(SPACE).put("faults", told))
             if faults:
-                text = "\n- ".join(["I skipped some of HEARTBEAT.md:", *faults])
+                text = joined("\n- ", [tr("I skipped some of HEARTBEAT.md:"), *faults])
                 steps.append(entries.tell_owners(text))
         await ctx.commit(*steps)
         return ""
@@ -147,13 +149,12 @@ class Heartbeat(Feature):
                 text = await self._ask(ctx, key, tasks)
         except Problem as problem:
             ctx.turn.outcome = "failed"
-            if told and told["why"] == digest(str(problem)) and told["turn"] != ctx.turn.id:
+            if told and told["why"] == digest(english(problem)) and told["turn"] != ctx.turn.id:
                 return ""
-            mark = {"why": digest(str(problem)), "turn": ctx.turn.id}
+            mark = {"why": digest(english(problem)), "turn": ctx.turn.id}
             await ctx.commit(space.put(failure, mark, clock.DAY))
-            return (
-                f"The standing task “{escaped(one_line(tasks[0].text, 60))}” failed.\n\n{problem}"
-            )
+            task = escaped(one_line(tasks[0].text, 60))
+            return tr("The standing task “{task}” failed.\n\n{why}", task=task, why=problem)
         if told:
             await ctx.commit(space.delete(failure))
         return text
@@ -190,16 +191,18 @@ class Heartbeat(Feature):
     async def heartbeat(self, ctx: Context, arguments: str) -> str:
         if ctx.person != LOCAL_OWNER:
             raise Problem(
-                "HEARTBEAT.md is the host's. To join this account to it, send /link in the "
-                "terminal or the web chat, then send the code that you get there from here."
+                tr(
+                    "HEARTBEAT.md is the host's. To join this account to it, send /link in the "
+                    "terminal or the web chat, then send the code that you get there from here."
+                )
             )
         lines, beats = [], dict(await self._beats.range())
         for key, tasks in self._groups(ctx).items():
             due = beats.get(key, {}).get("next")
-            state = f"next run {ctx.when(due)}" if due else "no next run"
+            state = tr("next run {time}", time=ctx.when(due)) if due else tr("no next run")
             lines += [
                 f"- {escaped(one_line(text, 80))} ({kind}, {escaped(when)}): {state}"
                 for kind, when, text in tasks
             ]
-        lines += [f"- Skipped: {fault}" for fault in self.faults]
-        return "\n".join(lines) or f"There are no tasks in `{self._file.path}`."
+        lines += ["- " + tr("Skipped: {why}", why=fault) for fault in self.faults]
+        return "\n".join(lines) or tr("There are no tasks in `{path}`.", path=self._file.path)

@@ -11,6 +11,7 @@ from agent_core.errors import Problem
 from agent_core.features.schedules import clock
 from agent_core.privacy.label import TAGS, tag_in
 from agent_core.util import markdown_lines
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.markdown_lines import Line
 from agent_core.util.text import escaped, one_line
 
@@ -35,7 +36,7 @@ _SAYS_WHEN = (
 _TITLE_SAYS_WHEN = rf"{_SAYS_WHEN}|\b(?:{clock.A_DAY}|{clock.A_PART}|{clock.OFTEN})\b"
 #: Labels such as "Mondays:" rank as headings below h6, so that a real heading's tag still applies.
 _TAG_LABEL, _TIME_LABEL = 7, 8
-_TIME_HINT = (
+_TIME_HINT = N_(
     "Start it with such as `every 2h |`, `every day 8:30 |`, `sunday 18:00 |`, "
     "or `0 9 1 * * |` for monthly."
 )
@@ -64,13 +65,23 @@ def parse(text: str) -> TaskList:
         if not meant or not (words := words.strip()):
             continue
         if len(found.tasks) + len(found.faults) == MAX_TASKS:
-            found.faults.append(f"The last {len(blocks) - number} are past {MAX_TASKS} tasks.")
+            found.faults.append(
+                tr(
+                    "The last {count} are past {limit} tasks.",
+                    count=len(blocks) - number,
+                    limit=MAX_TASKS,
+                )
+            )
             break
         try:
             found.tasks.append(_task(f"{words} {inherited}".rstrip(), title))
         except Problem as problem:
-            found.faults.append(f"“{escaped(one_line(words, 30))}”: {problem}")
+            found.faults.append(fault(one_line(words, 30), problem))
     return found
+
+
+def fault(words: str, why: str | Problem) -> str:
+    return tr("“{words}”: {why}", words=escaped(words), why=why)
 
 
 def _blocks(text: str) -> Iterator[tuple[list[Line], tuple[str, str]]]:
@@ -122,21 +133,23 @@ def _starts_block(line: Line, first: str, *, nested: bool) -> bool:
 
 def _task(words: str, title: str) -> Task:
     if len(words) > MAX_TASK_LENGTH:
-        raise Problem(f"Shorten it to {MAX_TASK_LENGTH:,} characters.")
+        raise Problem(tr("Shorten it to {limit:,} characters.", limit=MAX_TASK_LENGTH))
     kinds = {"local" if tag_in(tag[0]) in TAGS else tag[1].lower() for tag in _TAG.finditer(words)}
     if kinds - {"local", "system"}:  # a misspelt [@ollama] must not send the task to the cloud
-        raise Problem(escaped("Its tag is unknown. Write [@ollama], [@local] or [@system]."))
+        raise Problem(tr("Its tag is unknown. Write `[@ollama]`, `[@local]` or `[@system]`."))
     kind = "system" if "system" in kinds else "local" if kinds else "model"
     when, text = _split_time(_TAG.sub("", words).strip(), command=kind == "system")
     when = _time_under(title, when) if title else when
     if kind == "system" and (code := re.fullmatch(r"`([^`]+)`", text)):
         text = code[1]
     if kind == "system" and "\n" in words:
-        raise Problem("Write a command on one line, with nothing indented under it.")
+        raise Problem(tr("Write a command on one line, with nothing indented under it."))
     if not text:
-        raise Problem("It does not say what to do.")
+        raise Problem(tr("It does not say what to do."))
     if re.search(r"(?i)^in |today|tonight|tomorrow", when):
-        raise Problem("A standing task needs a repeating time or a date. /schedule does the rest.")
+        raise Problem(
+            tr("A standing task needs a repeating time or a date. /schedule does the rest.")
+        )
     return Task(kind, " ".join(when.lower().split()), text)
 
 
@@ -149,7 +162,8 @@ def _time_under(title: str, own: str) -> str:
     with suppress(Problem):
         if not own and (when := _split_time(title, command=False)[0]):
             return when
-    raise Problem(f"I cannot read the time of its heading. Move it from under there. {_TIME_HINT}")
+    why = tr("I cannot read the time of its heading. Move it from under there.")
+    raise Problem(joined(" ", [why, _TIME_HINT]))
 
 
 def _split_time(words: str, *, command: bool) -> tuple[str, str]:
@@ -167,5 +181,5 @@ def _split_time(words: str, *, command: bool) -> tuple[str, str]:
         if clock.is_time(when) and not re.search(_SAYS_WHEN, text):
             return when, text
     if _LIKE_A_TIME.match(plain) or (re.match if command else re.search)(_SAYS_WHEN, plain):
-        raise Problem(f"I cannot read its time. {_TIME_HINT}")
+        raise Problem(joined(" ", [tr("I cannot read its time."), _TIME_HINT]))
     return "", words

@@ -8,10 +8,10 @@ from agent_core.features.schedules.schedules import Paused, Schedule, Schedules,
 from agent_core.features.telling.recipients import bare_name
 from agent_core.groups.group import Group
 from agent_core.groups.reach import Reach
-from agent_core.util.language import N_, tr
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import escaped, one_line
 
-HIDDEN = "(only its maker can read this one, in a direct chat)"
+HIDDEN = N_("(only its maker can read this one, in a direct chat)")
 PAUSED: dict[str, str] = {
     Paused.ON_REQUEST: N_("paused (on request)"),
     Paused.MODERATED: N_("paused (by a moderator)"),
@@ -29,8 +29,11 @@ class Seen(NamedTuple):
     own: bool = True
     group: str = ""  # the name, if it runs in a group and is seen from a direct chat
 
+    def _prompt(self, length: int) -> str:
+        return escaped(one_line(self.schedule.prompt, length)) or tr(HIDDEN)
+
     def named(self) -> str:
-        return f"`{self.schedule.name}` “{escaped(one_line(self.schedule.prompt, 200))}”"
+        return f"`{self.schedule.name}` “{self._prompt(200)}”"
 
     def describe(self, ctx: Context) -> str:
         schedule = self.schedule
@@ -38,13 +41,12 @@ class Seen(NamedTuple):
         if schedule.paused:
             state = tr(PAUSED.get(schedule.paused, "")) or tr("paused")
         about = [
-            "once" if schedule.once else schedule.when,
-            f"for {schedule.to.name}" if schedule.to and schedule.to.account else "",
-            self.maker and f"by {self.maker}",
-            self.group and f"in {self.group}",
+            tr("once") if schedule.once else schedule.when,
+            tr("for {name}", name=schedule.to.name) if schedule.to and schedule.to.account else "",
+            self.maker and tr("by {name}", name=self.maker),
+            self.group and tr("in {group}", group=self.group),
         ]
-        prompt = escaped(one_line(schedule.prompt, 80))
-        return f"`{schedule.name}` {prompt} ({escaped(', '.join(filter(None, about)))}): {state}"
+        return f"`{schedule.name}` {self._prompt(80)} ({escaped(joined(', ', about))}): {state}"
 
 
 async def seen_by(ctx: Context, schedules: Schedules, reach: Reach) -> list[Seen]:
@@ -54,7 +56,7 @@ async def seen_by(ctx: Context, schedules: Schedules, reach: Reach) -> list[Seen
         for schedule in await schedules.all_of(ctx.person):
             there, name = ctx.scope.at(schedule.origin.room.place), ""
             if schedule.origin.room.group:
-                name = bare_name((await Group(there).about()).get("name") or "a group")
+                name = bare_name((await Group(there).about()).get("name") or tr("a group"))
             found.append(Seen(schedule, replace(ctx, scope=there), group=name))
     groups = [(ctx.scope, "", float("inf"))]
     if not ctx.room.group:
@@ -67,7 +69,7 @@ async def seen_by(ctx: Context, schedules: Schedules, reach: Reach) -> list[Seen
             if not (schedule.made or own or moderates(ctx)):
                 continue
             if not schedule.made or (schedule.private and not ctx.turn.private):
-                schedule = replace(schedule, prompt=HIDDEN)
+                schedule = replace(schedule, prompt="")
             account = schedule.origin.account
             maker = bare_name((await Group(scope).member(account)).get("name") or account)
             prefs = await theirs.at("").space(PREFS).get(PREFS) or Prefs()

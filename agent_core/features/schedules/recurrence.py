@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo
 from agent_core.errors import Problem
 from agent_core.features.schedules import clock
 from agent_core.store import Json
+from agent_core.util.language import tr
 
 EXAMPLE = "`FREQ=WEEKLY;INTERVAL=2;BYDAY=TU;BYHOUR=9;UNTIL=20310504`"
 MAX_COUNT = 1000
@@ -55,7 +56,8 @@ async def read(when: str, now: float, zone: tzinfo) -> Json:
     try:
         return await asyncio.to_thread(_read, when, now, zone)
     except (ValueError, OverflowError) as error:
-        raise Problem(f"That rule is wrong: {error}. Write one such as {EXAMPLE}.") from None
+        text = tr("That rule is wrong: {why}. Write one such as {rule}.", why=error, rule=EXAMPLE)
+        raise Problem(text) from None
 
 
 async def upcoming(rule: Json, now: float, zone: tzinfo, most: int) -> list[float]:
@@ -77,25 +79,25 @@ def shortest_gap(rule: Json, now: float, zone: tzinfo) -> float:
 
 def _read(when: str, now: float, zone: tzinfo) -> Json:
     if len(when) > clock.MAX_LENGTH:
-        raise ValueError(f"it has over {clock.MAX_LENGTH} characters")
+        raise ValueError(tr("it has over {limit} characters", limit=clock.MAX_LENGTH))
     rule = Json()
     if named := re.search(r"(?i);TZID=([\w/+-]+)", when):
         try:
             zone, rule["zone"] = ZoneInfo(named[1]), named[1]
         except (LookupError, OSError):
-            raise ValueError("its time zone is unknown") from None
+            raise ValueError(tr("its time zone is unknown")) from None
         when = when.replace(named[0], "")
     parts = _parts(when)
     start = _moment(parts.pop("DTSTART"), zone, time(9)) if "DTSTART" in parts else None
     until = _moment(parts.pop("UNTIL"), zone, time.max) if "UNTIL" in parts else None
     if (runs := int(parts.pop("COUNT", 0))) > MAX_COUNT:
-        raise ValueError(f"COUNT may be up to {MAX_COUNT}, so give UNTIL")
+        raise ValueError(tr("COUNT may be up to {limit}, so give UNTIL", limit=MAX_COUNT))
     if start and abs(start.timestamp() - now) > clock.MAX_SECONDS:
-        raise ValueError("it starts more than 50 years from now")
+        raise ValueError(tr("it starts more than 50 years from now"))
     before = start.timestamp() - 1 if start else now
     if unit := SECONDS.get(parts["FREQ"]):
         if any(name.startswith("BY") for name in parts):
-            raise ValueError("to choose hours or days, use FREQ=DAILY with BYHOUR and BYMINUTE")
+            raise ValueError(tr("to choose hours or days, use FREQ=DAILY with BYHOUR and BYMINUTE"))
         step = unit * int(parts.get("INTERVAL", 1))
         rule |= {"every": step, "from": start.timestamp() - step if start else now, "days": False}
     else:
@@ -114,10 +116,10 @@ def _parts(when: str) -> dict[str, str]:
     for part in re.findall(r"[^\s;]+", re.sub(r"DTSTART ?:", "DTSTART=", words)):
         name, _, value = part.partition("=")
         if name in parts or name not in PARTS or not re.fullmatch(PARTS[name], value, re.ASCII):
-            raise ValueError(f"I cannot follow `{part}`")
+            raise ValueError(tr("I cannot follow `{part}`", part=part))
         parts[name] = value
     if "FREQ" not in parts:
-        raise ValueError("it has no FREQ")
+        raise ValueError(tr("it has no FREQ"))
     parts.pop("BYSECOND", "")
     return parts
 
@@ -134,13 +136,13 @@ def _on_days(parts: dict[str, str], start: datetime | None, before: float, zone:
     minutes = parts.pop("BYMINUTE", str(start.minute if start else 0)).split(",")
     times = sorted({f"{hour:0>2}:{minute:0>2}" for hour in hours for minute in minutes})
     if "BYSETPOS" in parts and (times[1:] or parts["FREQ"] not in ("MONTHLY", "YEARLY")):
-        raise ValueError("BYSETPOS needs FREQ=MONTHLY or YEARLY, and one time of day")
+        raise ValueError(tr("BYSETPOS needs FREQ=MONTHLY or YEARLY, and one time of day"))
     line = ";".join(f"{name}={value}" for name, value in parts.items())
     today = start or datetime.fromtimestamp(before, zone)
     rule = {"rrule": line, "start": today.date().isoformat(), "times": times}
     each = rule | {"rrule": re.sub(r"INTERVAL=\d+", "INTERVAL=1", line)}
     if not (first := next(_times(each, before, zone), None)):
-        raise ValueError("no such day ever comes")
+        raise ValueError(tr("no such day ever comes"))
     if not start and "BY" in line:  # "every other Tuesday" begins with the next one
         rule["start"] = datetime.fromtimestamp(first, zone).date().isoformat()
     return rule | {"after": before}

@@ -18,11 +18,13 @@ from agent_core.features.schedules.settings import ScheduleSettings
 from agent_core.privacy.label import screen
 from agent_core.store import Json, Op
 from agent_core.tool import tool
+from agent_core.util.language import N_, english, joined, tr
 from agent_core.util.text import as_data, escaped, one_line
 
 #: By date: {at, reflection: [lines], horizons: [lines], private}.
 SPACE = "reflections"
 KEPT_DAYS, SHOWN_DAYS = 365, 7
+TITLES = {"reflection": N_("**REFLECTION**"), "horizons": N_("**HORIZONS**")}
 MAX_CACHED_TIMERS = 10_000
 MAX_CONVERSATIONS, MAX_RECORDS, MAX_CHARACTERS = 5, 100, 12_000
 INSTRUCTIONS = (
@@ -78,7 +80,7 @@ class Reflections(Feature):
             return
         if not (talk := await self._transcript(ctx, since=days[0][1]["at"] if days else 0)):
             return
-        earlier = await self._notes(ctx, private=ctx.turn.private)
+        earlier = english(await self._notes(ctx, private=ctx.turn.private))
         screen(ctx, talk, earlier)
         text = f"{as_data('earlier notes', earlier)}\n{as_data('conversations', talk)}"
         ctx.turn.model = model = self._router.nearest_allowed(ctx, HAIKU)
@@ -100,15 +102,15 @@ class Reflections(Feature):
 
     async def _notes(self, ctx: Context, *, private: bool) -> str:
         days, parts = await ctx.space(SPACE).range(reverse=True, limit=SHOWN_DAYS), []
-        for name in ("reflection", "horizons"):
+        for name, title in TITLES.items():
             lines = [
                 f"- {date}: {escaped(line)}"
                 for date, day in days
                 if private or not day["private"]
                 for line in day[name]
             ]
-            parts += ["\n".join([f"**{name.upper()}**", *lines])] if lines else []
-        return "\n\n".join(parts)
+            parts += [joined("\n", [title, *lines])] if lines else []
+        return joined("\n\n", parts)
 
     @tool(rare=True, repeatable=True, offline=True)
     async def reflections(self, ctx: Context) -> str:
@@ -124,9 +126,10 @@ class Reflections(Feature):
     async def show(self, ctx: Context, arguments: str) -> str:
         if arguments.lower() == "clear":
             await ctx.commit(ctx.space(SPACE).drop())
-            return "Deleted my reflections and open ideas."
+            return tr("Deleted my reflections and open ideas.")
         if arguments:
-            raise Problem("Send /reflections to see them, or `/reflections clear` to delete them.")
-        return (
-            await self._notes(ctx, private=True) or "None yet. I write them the night after a chat."
-        )
+            raise Problem(
+                tr("Send /reflections to see them, or `/reflections clear` to delete them.")
+            )
+        notes = await self._notes(ctx, private=True)
+        return notes or tr("None yet. I write them the night after a chat.")

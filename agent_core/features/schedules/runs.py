@@ -20,7 +20,7 @@ from agent_core.history.records import NO_REPLY
 from agent_core.privacy.label import make_private, screen
 from agent_core.store import Json, Op
 from agent_core.turn.rights import RightsLost
-from agent_core.util.language import english, tr
+from agent_core.util.language import english, joined, tr
 from agent_core.util.text import clip, escaped
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class ScheduledRuns(Feature):
         try:
             text = await self._answer(ctx, schedule, question)
         except Problem as problem:
-            why = f"That was due, and I could not work on it. {problem}"
+            why = tr("That was due, and I could not work on it. {why}", why=problem)
             raise type(problem)(await self._failed(ctx, schedule, why)) from None
         await self._schedules.change(ctx, schedule.id, lambda old: replace(old, failed=[]))
         return text
@@ -89,12 +89,13 @@ class ScheduledRuns(Feature):
     ) -> str:
         """Whatever goes wrong is told to the maker alone, where they asked."""
         assert schedule.asked_in
-        telling, whom, why = self._telling, escaped(to.label), ""
+        telling, why = self._telling, ""
+        whom = escaped(to.label) if to.account else to.label  # a group's has nothing to escape
         outside = not schedule.asked_in.room.group
         question.notes.append(FOR_ANOTHER.format(f"[{to.name}]" if to.account else "the group"))
         try:
             if not ctx.policy.allows("schedule"):  # the profile may be newer than the schedule
-                raise Problem("A profile allows no schedules there.")
+                raise Problem(tr("A profile allows no schedules there."))
             reads_all = await telling.recipients.check(ctx, to, from_outside=outside)
             await telling.check_limit(ctx)
             try:
@@ -103,21 +104,26 @@ class ScheduledRuns(Feature):
                 raise
             except Problem as problem:
                 text = f"⏰ {escaped(schedule.prompt)}"
-                why = f"I could not work on that, so {whom} got these words. {problem}"
+                why = tr(
+                    "I could not work on that, so {whom} got these words. {why}",
+                    whom=whom,
+                    why=problem,
+                )
             if text:
-                steps, copy = list[Op](), f"Sent to {whom}."
+                steps, copy = list[Op](), tr("Sent to {whom}.", whom=whom)
                 if to.direct:
-                    text = "\n\n".join([clip(text, MAX_PASSED_ON), *ctx.turn.notes])
+                    text = joined("\n\n", [clip(text, MAX_PASSED_ON), *ctx.turn.notes])
                     steps = await telling.passing_on(ctx, to, text)
                 if to.direct or reads_all:  # a group's answer may hold what they cannot read
-                    copy = f"Sent to {whom}:\n\n{quotation(text)}"
+                    copy = joined("\n\n", [tr("Sent to {whom}:", whom=whom), quotation(text)])
                 if outside and not why:
                     steps.append(entries.notice(schedule.asked_in, copy))
                 await telling.count(ctx, *steps)
         except RightsLost:
             raise
         except Problem as problem:
-            text, why = "", f"That was due, and did not go to {whom}. {problem}"
+            text = ""
+            why = tr("That was due, and did not go to {whom}. {why}", whom=whom, why=problem)
         if why:
             ctx.turn.outcome, told = "failed", await self._failed(ctx, schedule, why)
             await ctx.commit(entries.notice(schedule.asked_in, told, personal=True))
@@ -127,7 +133,7 @@ class ScheduledRuns(Feature):
             return ""
         ctx.turn.notifies = await telling.mention(ctx, to)
         _, signature = await telling.signature(ctx, to)
-        ctx.turn.notes.append(f"{signature} {how_to_mute(to)}".strip())
+        ctx.turn.notes.append(joined(" ", [signature, how_to_mute(to)]))
         return text
 
     async def _answer(self, ctx: Context, schedule: Schedule, question: Question) -> str:
@@ -141,7 +147,7 @@ class ScheduledRuns(Feature):
             raise
         except Exception:
             log.exception("A scheduled turn crashed")
-            raise Problem("Something went wrong.") from None
+            raise Problem(tr("Something went wrong.")) from None
 
     async def _answer_from_nothing(self, ctx: Context, question: Question) -> str:
         """With the prompt and the web. As a sub-agent, so that no feature adds what it knows."""
@@ -160,8 +166,9 @@ class ScheduledRuns(Feature):
     async def _stop_in_group(self, ctx: Context, schedule: Schedule) -> None:
         await self._schedules.change(ctx, schedule.id, lambda old: replace(old, paused=Paused.LEFT))
         if chat := await self._telling.direct_chat(ctx.actor.account):
-            text = "That was due in a group that you have left, so I no longer post it there."
-            await ctx.commit(entries.notice(chat, f"⏰ {escaped(schedule.prompt)}\n\n{text}"))
+            why = tr("That was due in a group that you have left, so I no longer post it there.")
+            text = joined("\n\n", [f"⏰ {escaped(schedule.prompt)}", why])
+            await ctx.commit(entries.notice(chat, text))
 
     async def _failed(self, ctx: Context, schedule: Schedule, why: str) -> str:
         """What to tell the person. It quotes the prompt, so a reminder works without a model."""
@@ -171,8 +178,13 @@ class ScheduledRuns(Feature):
             enough = len(failed) >= MAX_FAILURES and not old.once
             return replace(old, failed=failed, paused=Paused.FAILING if enough else old.paused)
 
-        text = f"⏰ {escaped(schedule.prompt)}\n\n{why}"
+        parts = [f"⏰ {escaped(schedule.prompt)}", why]
         now = await self._schedules.change(ctx, schedule.id, count)
         if now and now.paused and not now.once:
-            text += f"\n\nIt keeps failing, so it is paused. `/schedule toggle {now.name}` resumes."
-        return text
+            parts.append(
+                tr(
+                    "It keeps failing, so it is paused. `/schedule toggle {id}` resumes.",
+                    id=now.name,
+                )
+            )
+        return joined("\n\n", parts)

@@ -150,7 +150,9 @@ class Schedules(Feature):
         if ctx.turn.unattended:
             raise Problem("A background task cannot make schedules. Only the person can.")
         if not 0 < len(prompt) <= MAX_PROMPT:
-            raise Problem(f"Say what to do at that time, in up to {MAX_PROMPT:,} characters.")
+            raise Problem(
+                tr("Say what to do at that time, in up to {limit:,} characters.", limit=MAX_PROMPT)
+            )
         origin = EDITOR if ctx.room.channel == "mcp" else ctx.origin
         origin = to.via if to and not to.direct else origin
         key = digest(f"{ctx.turn.id} {ctx.call_id} {when} {prompt}")
@@ -162,12 +164,17 @@ class Schedules(Feature):
                 tr("That time has passed or never comes. It is {now}.", now=ctx.day_and_time(now))
             )
         if due > now + clock.MAX_SECONDS:
-            raise Problem("That is more than 50 years away. Check the year.")
+            raise Problem(tr("That is more than 50 years away. Check the year."))
         least = limits.min_schedule_seconds
         if (to or origin.room.group) and not moderates(ctx):
             least = max(least, limits.min_group_schedule_seconds)
         if recurrence.shortest_gap(rule, now, ctx.zone) < least:
-            raise Problem(f"That is too often. Leave at least {least:g} seconds between runs.")
+            raise Problem(
+                tr(
+                    "That is too often. Leave at least {seconds:g} seconds between runs.",
+                    seconds=least,
+                )
+            )
         if ctx.turn.opens_thread and not to and "at" not in rule:
             origin = _outside_threads(origin)  # the answer's new thread would bury later runs
         schedule = Schedule(key, origin, prompt, one_line(when, clock.MAX_LENGTH), rule, due)
@@ -277,8 +284,11 @@ class Schedules(Feature):
         own, most = len(await self.all_of(person)), self._settings.max_schedules
         if own and own + len(await self.all_of(into)) > most:
             raise Problem(
-                f"Together the accounts would have more than {most} schedules. Remove some with "
-                "`/schedule delete ID`, then send the code again."
+                tr(
+                    "Together the accounts would have more than {limit} schedules. Remove some "
+                    "with `/schedule delete ID`, then send the code again.",
+                    limit=most,
+                )
             )
 
     async def chat_unreachable(self, ctx: Context) -> None:
@@ -305,7 +315,7 @@ class Schedules(Feature):
             if schedule.origin in here and schedule.paused == Paused.UNREACHABLE:
                 await self.toggle(ctx, schedule.id)
                 ctx.turn.notes.append(
-                    "Your schedules were paused while I could not post here. They go on now."
+                    tr("Your schedules were paused while I could not post here. They go on now.")
                 )
         if all(s.paused != Paused.UNREACHABLE for s in await self.all_of(ctx.person)):
             await ctx.prefer(unreachable=False)

@@ -8,6 +8,7 @@ from agent_core.errors import Problem
 from agent_core.features.memory.past_turns import UNINDEXED
 from agent_core.history.conversation import CURRENT, INDEX, history_of
 from agent_core.store import Op
+from agent_core.util.language import joined, translated
 
 REPORTED = "reported"
 
@@ -24,10 +25,10 @@ async def report(
     try:
         text = await work()
     except Problem as problem:
-        ctx.turn.outcome, text = "failed", str(problem)
+        ctx.turn.outcome, text = "failed", translated(problem)
     steps = [reported.put(ctx.turn.id, True, 7 * 86400)]
     if text:
-        text = "\n\n".join([text, *dict.fromkeys(ctx.turn.notes)])
+        text = joined("\n\n", [text, *dict.fromkeys(ctx.turn.notes)])
         steps += tell(ctx.mask.everything(text))
     if name := await current.get(ctx.origin.lane):
         steps += [current.delete(ctx.origin.lane), ctx.space(INDEX).delete(name)]

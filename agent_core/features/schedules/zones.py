@@ -7,6 +7,7 @@ from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from agent_core.errors import Problem
+from agent_core.util.language import tr
 from agent_core.util.places import zones_by_country
 
 #: By abbreviation, a city that people often mean by it.
@@ -46,8 +47,12 @@ async def zone_named(words: str, command: str = "") -> str:
     if name := (await asyncio.to_thread(_zones)).get(wanted):
         return name
     raise Problem(
-        "I do not know which place that means, and summer time depends on it. Name a large city "
-        f"on your time, as in `{command}{CITIES.get(wanted, 'Berlin')}`, or `{command}UTC`."
+        tr(
+            "I do not know which place that means, and summer time depends on it. Name a large "
+            "city on your time, as in `{command}{city}`, or `{command}UTC`.",
+            command=command,
+            city=CITIES.get(wanted, "Berlin"),
+        )
     )
 
 

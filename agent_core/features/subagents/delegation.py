@@ -13,6 +13,7 @@ from agent_core.privacy.label import make_private
 from agent_core.tool import tool
 from agent_core.turn.policy import Policy
 from agent_core.util.front_matter import Folder
+from agent_core.util.language import N_, tr
 from agent_core.util.text import escaped, one_line
 from agent_core.util.tool_names import among, read_tools
 
@@ -41,20 +42,20 @@ class Role(NamedTuple):
 BUILT_IN = (
     Role(
         "code-reviewer",
-        "reviews code, read-only",
+        N_("reviews code, read-only"),
         "You review code. Read it before you judge it. Report bugs and security faults first, "
         "each with its file, line and fix. Say so if you find none.",
         READ,
     ),
     Role(
         "writer",
-        "drafts and edits text",
+        N_("drafts and edits text"),
         "You write and edit. Fit the reader and the purpose, in plain words. Invent no facts.",
         (*WRITE, *WEB),
     ),
     Role(
         "analyst",
-        "researches, analyses data",
+        N_("researches, analyses data"),
         "You analyse. Compute figures with tools, name your sources, and say what is uncertain.",
         (*READ, *WEB, "bash"),
     ),
@@ -68,14 +69,15 @@ def read_role(path: Path, fields: dict[str, Any], body: str) -> Role:
     )
     name = "-".join((name or path.stem).lower().split())
     if not re.fullmatch(r"[\w.-]{1,64}", name):
-        raise Problem("Its `name` should be up to 64 letters, digits and hyphens.")
+        raise Problem(tr("Its `name` should be up to 64 letters, digits and hyphens."))
     if not body:
-        raise Problem("It has no instructions. Write them under the front matter.")
+        raise Problem(tr("It has no instructions. Write them under the front matter."))
     known = FAMILIES | {"": "", "inherit": "", "auto": "", "ollama": LOCAL, LOCAL: LOCAL}
     if (model := model.lower()) not in known and not model.startswith("claude-"):
-        raise Problem(f"Its `model` should be inherit, local, {', '.join(FAMILIES)} or an id.")
+        choices = ", ".join(["inherit", "local", *FAMILIES])
+        raise Problem(tr("Its `model` should be {choices} or an id.", choices=choices))
     if rounds and not re.fullmatch(r"[1-9][0-9]{0,5}", rounds):
-        raise Problem("Its `maxTurns` should be a number, such as 10.")
+        raise Problem(tr("Its `maxTurns` should be a number, such as 10."))
     tools = read_tools(given.get("tools", given.get("allowedtools", "*")), "tools")
     denied = read_tools(given.get("disallowedtools", ""), "disallowedTools")
     most = min(int(rounds or 15), MAX_ROUNDS)
@@ -128,10 +130,11 @@ class SubAgents(Feature):
     async def agents(self, ctx: Context, arguments: str) -> str:
         lines, theirs = [], self.agent.tools(ctx)
         for role in list(self.roles().values())[:200]:
-            tools = one_line(", ".join(filter(role.may_use, theirs)), 120) or "no tools"
-            about = f"{role.description} ({role.model or 'your model'}; {tools})"
+            tools = one_line(", ".join(filter(role.may_use, theirs)), 120) or tr("no tools")
+            about = f"{tr(role.description)} ({role.model or tr('your model')}; {tools})"
             lines.append(f"- `{role.name}`: {escaped(about)}")
         if ctx.policy.privileged:
-            faults = list(self.folder.faults.items())[:20]
-            lines += [f"- Skipped {escaped(Path(path).name)}: {why}" for path, why in faults]
+            for path, why in list(self.folder.faults.items())[:20]:
+                name = escaped(Path(path).name)
+                lines.append("- " + tr("Skipped {name}: {why}", name=name, why=why))
         return "\n".join(lines)

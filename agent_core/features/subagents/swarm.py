@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent_core import entries
 from agent_core.billing.ledger import Ledger
@@ -23,10 +23,11 @@ from agent_core.privacy.label import is_private, make_private, screen
 from agent_core.store import Conflict, Json, ops
 from agent_core.tool import Call
 from agent_core.turn.events import Activity
+from agent_core.util.language import N_, english, joined, tr, translations
 from agent_core.util.text import as_data, clip, encodable, fenced, json_in
 
-#: By "ID" the task, by "ID STEP" each result: {text, failed, usage, private}, and by "report ID"
-#: {text, model}, which is emptied once it has been added to the conversation.
+#: By "ID" the task, by "ID STEP" each result: {text, failed, usage, private, translations}, and
+#: by "report ID" {text, model}, which is emptied once it has been added to the conversation.
 SPACE = "swarms"
 KEPT_SECONDS = 7 * 86400
 MAX_TASK, MAX_RESEARCHERS, STEP_SECONDS = 20_000, 3, 900
@@ -57,6 +58,26 @@ REVIEWER = Role(
     "the task. List what must change. End with a line that says only APPROVED or CHANGES NEEDED.",
     READ,
 )
+
+STEPS = {
+    "plan": N_("plan"),
+    RESEARCHER.name: N_("researcher {number}"),
+    CODER.name: N_("coder {number}"),
+    REVIEWER.name: N_("reviewer {number}"),
+}
+
+
+class Step(NamedTuple):
+    kind: str  # a key of STEPS
+    number: int = 0
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.number}" if self.number else self.kind
+
+    @property
+    def label(self) -> str:
+        return tr(STEPS[self.kind], number=self.number)
 
 
 def read_plan(reply: str, task: str) -> tuple[list[str], str, bool, bool]:
@@ -91,7 +112,7 @@ class Swarm:
     def __init__(self, ctx: Context, agents: SubAgents, key: str, task: str) -> None:
         self._agents, self._agent = agents, agents.agent
         self.ctx, self._key, self._task = replace(ctx, folder=f"swarms/{key[:8]}"), key, task
-        self._progress: dict[str, str] = {}
+        self._progress: dict[Step, str] = {}
         self.results: dict[str, Json] = {}
         self._files: list[str] = []
 
@@ -103,39 +124,40 @@ class Swarm:
             if result["private"]:
                 make_private(self.ctx)
 
-    def _show(self, step: str, mark: str) -> None:
+    def _show(self, step: Step, mark: str) -> None:
         self._progress[step] = mark
-        lines = (f"{mark} {step}" for step, mark in self._progress.items())
-        self.ctx.chat.emit(Activity("\n".join(["The swarm is working", *lines])))
+        lines = (joined(" ", [mark, step.label]) for step, mark in self._progress.items())
+        self.ctx.chat.emit(Activity(joined("\n", [tr("The swarm is working"), *lines])))
 
-    async def _step(self, name: str, work: Callable[[], Awaitable[str]]) -> str:
+    async def _step(self, step: Step, work: Callable[[], Awaitable[str]]) -> str:
         """Run a step unless its result is stored. Gives its text, or "" if it failed."""
-        ctx = self.ctx
+        ctx, name = self.ctx, step.key
         if name not in self.results:
-            self._show(name, "…")
+            self._show(step, "…")
             try:
                 async with asyncio.timeout(STEP_SECONDS):
                     result: Json = {"text": await work(), "failed": False}
             except (Problem, TimeoutError) as problem:
-                result = {"text": str(problem) or "It ran out of time.", "failed": True}
+                why = problem.args[0] if isinstance(problem, Problem) else tr("It ran out of time.")
+                result = {"text": english(why), "translations": translations(why), "failed": True}
             result |= {"usage": ctx.turn.usage, "private": ctx.turn.private}
             self.results[name] = result
             await ctx.commit(ctx.space(SPACE).put(f"{self._key} {name}", result, KEPT_SECONDS))
         failed = self.results[name]["failed"]
-        self._show(name, "✗" if failed else "✓")
+        self._show(step, "✗" if failed else "✓")
         return "" if failed else str(self.results[name]["text"])
 
     async def _member(self, role: Role, number: int, part: str, **material: str) -> str:
         given = [as_data(name, clip(text, 12_000)) for name, text in material.items() if text]
         task = "\n\n".join([f"The team's task: {self._task}", f"Your part: {part}", *given])
         return await self._step(
-            f"{role.name} {number}", lambda: self._agents.run_role(self.ctx, role, task)
+            Step(role.name, number), lambda: self._agents.run_role(self.ctx, role, task)
         )
 
     async def work(self, revisions: int) -> None:
         ctx, task = self.ctx, self._task
         reply = await self._step(
-            "plan", lambda: self._agent.complete(ctx, COORDINATOR, task, model=ctx.turn.model)
+            Step("plan"), lambda: self._agent.complete(ctx, COORDINATOR, task, model=ctx.turn.model)
         )
         questions, code, waits, reviewed = read_plan(reply, task)
         members = [self._member(RESEARCHER, n, asked) for n, asked in enumerate(questions, 1)]
@@ -155,7 +177,7 @@ class Swarm:
                 break
 
     def _said_by(self, role: Role) -> list[str]:
-        steps = [step for step in self._progress if step.startswith(f"{role.name} ")]
+        steps = [step.key for step in self._progress if step.kind == role.name]
         return [self.results[s]["text"] for s in steps if not self.results[s]["failed"]]
 
     async def report(self) -> str:
@@ -165,20 +187,23 @@ class Swarm:
         if not files.is_error and files.text != NO_MATCH:
             self._files = files.text.splitlines()
         failures: dict[str, list[str]] = {}
-        for step, result in self.results.items():
-            if result["failed"]:
-                failures.setdefault(result["text"], []).append(step)
+        for step in self._progress:
+            if (result := self.results[step.key])["failed"]:
+                failures.setdefault(entries.text_in(result), []).append(step.label)
         failed = [f"- {', '.join(steps)}: {why}" for why, steps in failures.items()]
+        approved = all(map(approves, reviews))
         sections = {
-            "Findings": self._said_by(RESEARCHER),
-            "Work": self._said_by(CODER)[-1:],
-            f"Files in `{ctx.folder}`": [fenced(clip(files.text, 2000))] * bool(self._files),
-            "Review" if all(map(approves, reviews)) else "Review (not approved)": reviews,
-            "Failed": ["\n".join(failed)] if failed else [],
+            tr("Findings"): self._said_by(RESEARCHER),
+            tr("Work"): self._said_by(CODER)[-1:],
+            tr("Files in `{folder}`", folder=ctx.folder): [fenced(clip(files.text, 2000))]
+            * bool(self._files),
+            tr("Review") if approved else tr("Review (not approved)"): reviews,
+            tr("Failed"): ["\n".join(failed)] if failed else [],
         }
         parts = [p for title, texts in sections.items() if texts for p in (f"**{title}**", *texts)]
         ctx.chat.emit(Activity(""))
-        return "\n\n".join([*parts, f"**Cost:** ${ctx.turn.usage.get('cost', 0):.4f}"])
+        cost = f"${ctx.turn.usage.get('cost', 0):.4f}"
+        return "\n\n".join([*parts, tr("**Cost:** {cost}", cost=cost)])
 
     async def send_files(self, workspaces: Workspaces) -> None:
         """Attach the files, if they are few. One that is large or refused is only listed."""
@@ -221,7 +246,9 @@ class Swarms(Feature):
     )
     async def start(self, ctx: Context, arguments: str) -> str:
         if not 0 < len(arguments) <= MAX_TASK:
-            raise Problem(f"Send /swarm and the task, in up to {MAX_TASK:,} characters.")
+            raise Problem(
+                tr("Send /swarm and the task, in up to {limit:,} characters.", limit=MAX_TASK)
+            )
         key, latest = ctx.turn.id, ctx.scope.at("").space("swarm")
         last = await latest.get("latest")
         if not last or last["id"] != key:
@@ -240,13 +267,15 @@ class Swarms(Feature):
                     work,
                 )
             except Conflict:
-                raise Problem("You have a swarm at work. Wait, or /stop it in its chat.") from None
-        return "The swarm is on it. You can go on chatting, and /stop ends it."
+                raise Problem(
+                    tr("You have a swarm at work. Wait, or /stop it in its chat.")
+                ) from None
+        return tr("The swarm is on it. You can go on chatting, and /stop ends it.")
 
     @job
     async def swarm(self, ctx: Context, data: Json) -> str:
         if not (task := await ctx.space(SPACE).get(data["id"])):
-            return "That swarm's task is no longer stored. Send /swarm again."
+            return tr("That swarm's task is no longer stored. Send /swarm again.")
         ctx.turn.model = self._model(ctx)
         if screen(ctx, task) or ctx.turn.model == LOCAL:
             make_private(ctx)
@@ -269,9 +298,9 @@ class Swarms(Feature):
         task, report = await space.get_many([data["id"], key])
         if not (task and report):
             return ""
-        turn.model, turn.reason = report["model"], "a swarm worked with it"
+        turn.model, turn.reason = report["model"], N_("a swarm worked with it")
         if turn.model == LOCAL:
             make_private(ctx, quietly=True)
-        joined = space.put(key, {}, KEPT_SECONDS)
-        await self.agent.add_turn(ctx, f"/swarm {task}", clip(report["text"], 20_000), joined)
+        added = space.put(key, {}, KEPT_SECONDS)
+        await self.agent.add_turn(ctx, f"/swarm {task}", clip(report["text"], 20_000), added)
         return ""

@@ -12,6 +12,7 @@ from agent_core.groups.names import MAX_OFFERED, called
 from agent_core.groups.reach import GROUP_NAMES, Joined, Reach
 from agent_core.store import Json
 from agent_core.turn.origin import Origin
+from agent_core.util.language import tr
 from agent_core.util.text import as_data, escaped, one_line
 
 ACCOUNT = re.compile(r"[a-z][\w-]{0,30}:\w[\w.@-]{0,80}", re.ASCII)
@@ -32,7 +33,9 @@ class Recipient:
 
     @property
     def label(self) -> str:
-        return f"{self.name} ({self.account})" if self.account else f"the group {self.name}"
+        if self.account:
+            return f"{self.name} ({self.account})"
+        return tr("the group {name}", name=self.name)
 
 
 def bare_name(name: str) -> str:
@@ -108,10 +111,10 @@ class Recipients:
             not to.account or await self._is_there(ctx, to)
         ):
             return reads.until == sender.until
-        both = (
-            f"you and {escaped(to.name)} still share a" if to.account else "you are still in that"
-        )
-        raise Problem(f"I could not confirm that {both} group.")
+        if not to.account:
+            raise Problem(tr("I could not confirm that you are still in that group."))
+        name = escaped(to.name)
+        raise Problem(tr("I could not confirm that you and {name} still share a group.", name=name))
 
     async def _is_there(self, ctx: Context, to: Recipient) -> bool:
         """A mention takes nothing out of the group, so for that a known member is believed."""

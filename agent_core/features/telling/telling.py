@@ -19,15 +19,15 @@ from agent_core.store import Conflict, Op, Space
 from agent_core.tool import tool
 from agent_core.turn.origin import ACCOUNTS, Origin
 from agent_core.turn.scope import DIRECT
-from agent_core.util.language import joined
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import digest, escaped
 
 #: By person: when each of their last day's messages was sent. It outlasts /erase.
 SENT = "told"
 MAX_TEXT, MAX_MUTED = 2000, 200
-UNREACHABLE = (
-    "I cannot reach the direct chat of {}. They must first write to me there, or let me write to "
-    "them. Nothing was posted in a group instead."
+UNREACHABLE = N_(
+    "I cannot reach the direct chat of {name}. They must first write to me there, or let me write "
+    "to them. Nothing was posted in a group instead."
 )
 #: An account's direct chat, if we may write there and it may answer.
 DirectChat = Callable[[str], Awaitable[Origin | None]]
@@ -70,7 +70,7 @@ class Telling(Feature):
 
     async def _destination(self, to: Recipient) -> Origin:
         if not (chat := await self.direct_chat(to.account) if to.direct else to.via):
-            raise Problem(UNREACHABLE.format(escaped(to.name)))
+            raise Problem(tr(UNREACHABLE, name=escaped(to.name)))
         return chat
 
     async def passing_on(self, ctx: Context, to: Recipient, markdown: str) -> list[Op]:
@@ -80,10 +80,10 @@ class Telling(Feature):
         if is_private(ctx, markdown) and ctx.settings.model != LOCAL:
             lines.append(FOOTNOTE)  # so that a reply, or a group's transcript, keeps it local
         text = joined("\n\n", [*lines, how_to_mute(to)])
-        bounce = [ctx.origin, UNREACHABLE.format(escaped(to.name))]
+        bounce = [ctx.origin, tr(UNREACHABLE, name=escaped(to.name))]
         if to.direct:
             return [] if await self._muted(ctx, to) else [entries.notice(chat, text, bounce=bounce)]
-        bounce[1] = f"I could not post your message for {escaped(to.name)}."
+        bounce[1] = tr("I could not post your message for {name}.", name=escaped(to.name))
         notifies = await self.mention(ctx, to)
         return [entries.notice(chat, text, sender_name=name, notifies=notifies, bounce=bounce)]
 
@@ -91,14 +91,23 @@ class Telling(Feature):
         """The sender's name in the group, and a line that says who they are."""
         group, account = Group(ctx.scope.at(to.via.room.place)), to.via.account
         name = bare_name((await group.member(account)).get("name", ""))
-        title = bare_name((await group.about()).get("name") or "a group of yours")
-        where = f"a member of “{title}”" if to.direct else "a member here"
+        sender = tr("“{name}” (`{account}`)", name=name, account=account)
+        if to.direct:
+            title = (await group.about()).get("name")
+            title = bare_name(title) if title else tr("a group of yours")
+            line = tr("A message from {sender}, a member of “{group}”.", sender=sender, group=title)
+        elif to.account:
+            line = tr(
+                "A message for “{name}” from {sender}, a member here.", name=to.name, sender=sender
+            )
+        else:
+            line = tr("A message from {sender}, a member here.", sender=sender)
+        parts = ["✉️", line]
         async for other, member in group.members.scan():
             if other != account and bare_name(member.get("name", "")).lower() == name.lower():
-                where += ", who is not the only one with that name"
+                parts.append(tr("The sender is not the only one with that name."))
                 break
-        whom = f" for “{to.name}”" if to.account and not to.direct else ""
-        return name, f"✉️ A message{whom} from “{name}” (`{account}`), {where}."
+        return name, joined(" ", parts)
 
     async def mention(self, ctx: Context, to: Recipient) -> tuple[str, str] | None:
         if not to.account or await self._muted(ctx, to):
@@ -124,7 +133,10 @@ class Telling(Feature):
         lately = sum(at > time.time() - 3600 for key, at in sent.items() if key != _key(ctx))
         if lately >= self._per_hour:
             raise Problem(
-                f"The limit is {self._per_hour} messages to others in an hour. Try again later."
+                tr(
+                    "The limit is {limit} messages to others in an hour. Try again later.",
+                    limit=self._per_hour,
+                )
             )
 
     def _mutes(self, person: str) -> Space:
@@ -150,30 +162,38 @@ class Telling(Feature):
         off = bool(words) and words[-1].lower() == "off"
         if not (wanted := " ".join(words[:-1] if off else words)):
             lines = [f"- {_label(account, name)}" for account, name in muted.items()]
-            listed = (
-                "\n".join(["You have muted:", "", *lines]) if lines else "You have muted nobody."
-            )
-            return f"{listed}\n\n`/mute NAME` mutes someone, and `/mute NAME off` undoes that."
+            title = tr("You have muted:") if lines else tr("You have muted nobody.")
+            how = tr("`/mute NAME` mutes someone, and `/mute NAME off` undoes that.")
+            return joined("\n\n", [title, "\n".join(lines), how])
         if off:
             account = _one_of(
-                wanted, muted, "You have muted nobody by that name. /mute lists them."
+                wanted, muted, tr("You have muted nobody by that name. /mute lists them.")
             )
             await ctx.commit(mutes.delete(account))
-            return f"{_label(account, muted[account])} can reach you through me again."
+            return tr(
+                "{name} can reach you through me again.", name=_label(account, muted[account])
+            )
         rosters = (await self.recipients.people(ctx)).values()
         names = {account: member["name"] for known in rosters for account, member in known.items()}
         if ACCOUNT.fullmatch(wanted) and not called(wanted, names):
             names = {wanted: ""}  # they may have left the group since
-        account = _one_of(wanted, names, "Give the account that their message shows.")
+        account = _one_of(wanted, names, tr("Give the account that their message shows."))
         if len(muted) >= MAX_MUTED and account not in muted:
-            raise Problem(f"You can mute {MAX_MUTED} accounts. `/mute NAME off` makes room.")
+            raise Problem(
+                tr("You can mute {limit} accounts. `/mute NAME off` makes room.", limit=MAX_MUTED)
+            )
         await ctx.commit(mutes.put(account, bare_name(names[account])))
         who = _label(account, names[account])
-        return f"Muted {who}, who is not told. `/mute {account} off` undoes it."
+        return tr(
+            "Muted {name}, who is not told. `/mute {account} off` undoes it.",
+            name=who,
+            account=account,
+        )
 
 
 def how_to_mute(to: Recipient) -> str:
-    return f"To get no more of these, send `/mute {to.via.account}`." if to.account else ""
+    how = tr("To get no more of these, send `/mute {account}`.", account=to.via.account)
+    return how if to.account else ""
 
 
 def _key(ctx: Context) -> str:
@@ -189,5 +209,7 @@ def _one_of(wanted: str, names: dict[str, str], otherwise: str) -> str:
         raise Problem(otherwise)
     if meant[1:]:
         lines = (f"- {_label(account, names[account])}" for account in meant[:MAX_OFFERED])
-        raise Problem("\n".join(["Several people have that name. Give an account:", "", *lines]))
+        raise Problem(
+            "\n".join([tr("Several people have that name. Give an account:"), "", *lines])
+        )
     return meant[0]
