@@ -11,15 +11,7 @@ from pathlib import Path
 
 from agent_core.errors import Problem
 from agent_core.sandbox import etc, listener
-from agent_core.sandbox.job import (
-    MAX_PROCESSES,
-    SCRATCH_BYTES,
-    Job,
-    Mount,
-    Output,
-    Runner,
-    Stopped,
-)
+from agent_core.sandbox.job import MAX_PROCESSES, Job, Mount, Output, Runner, Stopped
 from agent_core.sandbox.process import fault_of, spawn
 from agent_core.util import paths
 
@@ -65,7 +57,7 @@ class Bubblewrap(Runner):
         argv = [self._program, *ISOLATION.split(), "--die-with-parent", "--new-session"]
         argv += [*self._extras, "--dev", "/dev"]
         for scratch in ("/tmp", "/dev/shm"):
-            argv += ["--size", str(SCRATCH_BYTES), "--tmpfs", scratch]
+            argv += ["--size", str(job.scratch_bytes), "--tmpfs", scratch]
         for path in self._system:
             argv += ["--ro-bind-try", path, path]
         for name, value in job.environment.items():
@@ -88,13 +80,14 @@ class Bubblewrap(Runner):
                     fds.append(stack.enter_context(open(os.devnull, "rb")).fileno())
                     argv += ["--ro-bind-data", str(fds[-1]), str(inside)]
             argv += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(job.cwd), "--"]
-            argv += [*before, *job.limited(f"-d {job.memory_mb * 1024} -u {MAX_PROCESSES}")]
+            data = "" if job.reserves_memory else f"-d {job.memory_mb * 1024}"
+            argv += [*before, *job.limited(data, f"-u {job.threads}")]
             if self._scope:
                 limits = (f"MemoryMax={job.memory_mb}M", "MemorySwapMax=0", "CPUQuota=50%")
-                properties = [f"-p{limit}" for limit in (*limits, f"TasksMax={MAX_PROCESSES}")]
+                properties = [f"-p{limit}" for limit in (*limits, f"TasksMax={job.threads}")]
                 argv = [*self._scope, *properties, "/usr/bin/env", "-i", *argv]
             # bwrap's own environment can be read inside, so it gets none.
-            yield argv, self._bus if self._scope else {}, fds
+            yield argv, self._bus if self._scope else {}, [*fds, *job.fds]
 
     async def execute(self, job: Job, output: Output) -> int:
         check = partial(_check, job.memory_mb)

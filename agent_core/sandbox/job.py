@@ -35,6 +35,11 @@ class Job:
     watch: Callable[[], Awaitable[str]] | None = None  # polled; gives a reason to stop, or ""
     proxy: Serve | None = None  # its only way out, where the runner `has_proxy`
     empty: Path = Path("/dev/null")  # the file that Docker shows in place of a masked one
+    # Only bubblewrap heeds these.
+    fds: Sequence[int] = ()  # descriptors that it inherits
+    threads: int = MAX_PROCESSES  # of all its processes together
+    scratch_bytes: int = SCRATCH_BYTES
+    reserves_memory: bool = False  # it maps far more than it uses, so only what it uses is limited
 
     @property
     def cwd(self) -> Path:
