@@ -15,6 +15,7 @@ counts against their budget, and in no report.
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from agent_core import entries
@@ -25,14 +26,19 @@ from agent_core.settings import AgentSettings
 from agent_core.store import Json, Op, Store, ops
 from agent_core.store.ops import Field
 from agent_core.turn.policy import Policy
+from agent_core.util.language import N_, english, joined, tr
 
 EVERYONE, MEMBERS, GROUP = "*", "members", "group"
 #: Dollars, or None for no limit: by person {"month"}, by group {GROUP}, and for EVERYONE
 #: {"day", "month", MEMBERS}.
 BUDGETS = "budgets"
 WARN_AT = 0.8
-BROKEN = "The profile `{}` has a mistake, so its holders get no answers. {}"
-CLOSED = "A profile that applies here has a mistake, so I cannot answer until an owner mends it. I have told them."  # noqa: E501
+BROKEN = N_("The profile `{name}` has a mistake, so its holders get no answers. {fault}")
+CLOSED = N_(
+    "A profile that applies here has a mistake, so I cannot answer until an owner mends it. I "
+    "have told them."
+)
+USED = N_("{budget} is {share:.0%} used: ${spent:.4f} of ${limit:g}.")
 BY_PERSON = "usage/person/"
 
 
@@ -60,34 +66,34 @@ class Budget(NamedTuple):
     @property
     def name(self) -> str:
         if self.period == GROUP:
-            return "this group's monthly budget"
+            return tr("This group's monthly budget")
         if self.period == MEMBERS:
-            return "the monthly budget of all members together"
-        whose = "the shared" if self.holder == EVERYONE else "your"
-        return f"{whose} {'daily' if self.period == 'day' else 'monthly'} budget"
+            return tr("The monthly budget of all members together")
+        if self.period == "day":
+            return tr("The shared daily budget")
+        return tr("Your monthly budget") if self.personal else tr("The shared monthly budget")
 
     @property
     def remedy(self) -> str:
         """For an owner to read."""
-        if self.period == GROUP:
-            return f"Raise it with `/budget group {self.holder} DOLLARS`."
-        if self.holder == EVERYONE:
-            return f"Raise it with `/budget {self.period} DOLLARS`."
-        return "/budget raises it."
+        if self.personal:
+            return tr("/budget raises it.")
+        which = f"{GROUP} {self.holder}" if self.period == GROUP else self.period
+        return tr("Raise it with `/budget {which} DOLLARS`.", which=which)
 
     @property
     def title(self) -> str:
         """For an owner to read elsewhere."""
         if self.period == GROUP:
-            return f"The monthly budget of the group {self.holder}"
-        return self.name.capitalize()
+            return tr("The monthly budget of the group {group}", group=self.holder)
+        return self.name
 
     @property
     def lifts(self) -> str:
         if self.period == "day":
-            return "at midnight UTC"
+            return tr("at midnight UTC")
         year, month = time.gmtime()[:2]
-        return f"on {year + month // 12}-{month % 12 + 1:02}-01 (UTC)"
+        return tr("on {date} (UTC)", date=f"{year + month // 12}-{month % 12 + 1:02}-01")
 
 
 def today() -> str:
@@ -172,12 +178,9 @@ class Ledger:
         """The budgets that bind a call. Raises OverBudget if one is used up, and Problem if a
         profile has a mistake, since its limits are then unknown."""
         if faults := ctx.policy.faults:
-            alerts = (
-                entries.alert(f"profile {name} {why}", BROKEN.format(name, why))
-                for name, why in faults
-            )
-            await self._store.commit(*alerts)
-            raise Problem(BROKEN.format(*faults[0]) if ctx.policy.privileged else CLOSED)
+            broken = [tr(BROKEN, name=name, fault=fault) for name, fault in faults]
+            await self._store.commit(*(entries.alert(english(text), text) for text in broken))
+            raise Problem(broken[0] if ctx.policy.privileged else tr(CLOSED))
         if not describe(model).output:  # it is free
             return []
         found = await self.budgets(ctx.person, ctx.policy, ctx.turn.groups)
@@ -185,20 +188,32 @@ class Ledger:
         spent = ctx.turn.usage.get("cost", 0)
         if 0 < (ceiling := self._settings.turn_budget) <= spent:
             raise OverBudget(
-                f"I stopped, because this turn has used the budget for one turn (${ceiling:g}). "
-                "Tell me to go on if you want more."
+                tr(
+                    "I stopped, because this turn has used the budget for one turn (${limit:g}). "
+                    "Tell me to go on if you want more.",
+                    limit=ceiling,
+                )
             )
         for budget in binding:
             if budget.limit is not None and budget.spent >= budget.limit:
-                used_up = f"{budget.name.capitalize()} of ${budget.limit:g} is used up."
                 if not (budget.personal or ctx.policy.admin):
                     mark = _warning_mark(budget.period, budget.limit)
-                    alert = f"{budget.title} of ${budget.limit:g} is used up. {budget.remedy}"
+                    alert = tr(
+                        "{budget} of ${limit:g} is used up. {remedy}",
+                        budget=budget.title,
+                        limit=budget.limit,
+                        remedy=budget.remedy,
+                    )
                     topic = f"budget {budget.holder} used up {mark}"
                     await self._store.commit(entries.alert(topic, alert))
                 raise OverBudget(
-                    f"{used_up} It starts again {budget.lifts}, or an owner can raise it with "
-                    "/budget."
+                    tr(
+                        "{budget} of ${limit:g} is used up. It starts again {when}, or an owner "
+                        "can raise it with /budget.",
+                        budget=budget.name,
+                        limit=budget.limit,
+                        when=budget.lifts,
+                    )
                 )
         return [*binding, Budget(ctx.turn.id, "turn", ceiling or None, spent)]
 
@@ -225,17 +240,22 @@ class Ledger:
 
     def _warn(self, ctx: Context, budget: Budget, spent: float) -> list[Op]:
         assert budget.limit and budget.counter
-        used = f"{min(1, spent / budget.limit):.0%} used: ${spent:.4f} of ${budget.limit:g}"
+        used = partial(
+            tr, USED, share=min(1, spent / budget.limit), spent=spent, limit=budget.limit
+        )
         mark = _warning_mark(budget.period, budget.limit)
         topic, personal = f"budget {budget.holder} {mark}", budget.personal
         steps = [ops.add(budget.counter.space, budget.holder, {mark: 1})]
         if not (personal and ctx.policy.admin):
-            name = f"The budget of {ctx.actor.account}" if personal else budget.title
-            steps.append(entries.alert(topic, f"{name} is {used}. {budget.remedy}"))
+            theirs = tr("The budget of {account}", account=ctx.actor.account)
+            name = theirs if personal else budget.title
+            steps.append(entries.alert(topic, joined(" ", [used(budget=name), budget.remedy])))
         if personal and (ctx.turn.unattended or ctx.room.group):
             steps.append(
-                entries.notice(ctx.origin, "Your monthly budget is over 80% used.", personal=True)
+                entries.notice(
+                    ctx.origin, tr("Your monthly budget is over 80% used."), personal=True
+                )
             )
         elif personal:
-            ctx.turn.notes.append(f"Your monthly budget is {used}.")
+            ctx.turn.notes.append(used(budget=budget.name))
         return steps

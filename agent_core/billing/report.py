@@ -8,6 +8,7 @@ from typing import NamedTuple
 from agent_core.billing.ledger import BY_PERSON, prompt_tokens, summed
 from agent_core.store import LAST, Store
 from agent_core.turn.origin import ACCOUNTS, LOCAL_OWNER
+from agent_core.util.language import tr
 
 Counts = Mapping[str, float]
 MAX_DAYS = 3660
@@ -68,8 +69,8 @@ def table(found: Iterable[Row], field: str) -> dict[str, Counts]:
 def saving(counts: Counts) -> str:
     """Writing the cache costs extra, so it is a loss until it is read."""
     if (saved := counts.get("saved", 0)) < 0:
-        return f"has saved nothing yet (filling it cost {dollars(-saved)})"
-    return f"saved {dollars(saved)}"
+        return tr("has saved nothing yet (filling it cost {cost})", cost=dollars(-saved))
+    return tr("saved {amount}", amount=dollars(saved))
 
 
 def hit_rate(counts: Counts) -> str:

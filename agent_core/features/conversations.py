@@ -17,6 +17,7 @@ from agent_core.model.client import Models
 from agent_core.privacy.label import make_private
 from agent_core.store import Conflict, ops
 from agent_core.turn.state import State
+from agent_core.util.language import tr
 from agent_core.util.text import escaped, one_line
 
 MAX_LISTED = 20
@@ -29,7 +30,7 @@ async def recent(ctx: Context, most: int = MAX_LISTED) -> list[State]:
 
 
 def _title(state: State) -> str:
-    return escaped(state.title) or "(untitled)"
+    return escaped(state.title) or tr("(untitled)")
 
 
 class Conversations(Feature):
@@ -40,31 +41,33 @@ class Conversations(Feature):
     @command("new", "Start a fresh conversation", repeatable=True)
     async def new(self, ctx: Context, arguments: str) -> str:
         lane = ctx.origin.lane
-        unread = " I did not read the words after /new: send them by themselves." * bool(arguments)
+        unread = tr("I did not read the words after /new: send them by themselves.")
         if ctx.room.group:
             await start_afresh(ctx)
             emptied = (await Conversation.current(ctx)).discard()
             await ctx.commit(*emptied, ctx.space(GROUP_TURNS).delete(lane))  # and its approvals
-            return (
-                f"When I answer you here, I now start from this point. Others keep theirs.{unread}"
-            )
-        await ctx.commit(ctx.space(CURRENT).delete(lane))
-        return f"Started a new conversation. /list shows the earlier ones.{unread}"
+            done = tr("When I answer you here, I now start from this point. Others keep theirs.")
+        else:
+            await ctx.commit(ctx.space(CURRENT).delete(lane))
+            done = tr("Started a new conversation. /list shows the earlier ones.")
+        return f"{done} {unread}" if arguments else done
 
     @command("list", "List your conversations", repeatable=True, personal=True)
     async def listing(self, ctx: Context, arguments: str) -> str:
-        here = await ctx.space(CURRENT).get(ctx.origin.lane)
+        here, current = await ctx.space(CURRENT).get(ctx.origin.lane), tr("current")
         lines = [
-            f"{n}. {_title(state)} ({'current' if state.id == here else ctx.when(state.updated)})"
+            f"{n}. {_title(state)} ({current if state.id == here else ctx.when(state.updated)})"
             for n, state in enumerate(await recent(ctx), 1)
         ]
         if ctx.room.group:
-            older = ["These are yours alone, from before that. /export sends them:", "", *lines]
-            return "\n".join(["Everyone here shares one conversation.", *(older if lines else ())])
+            older = [tr("These are yours alone, from before that. /export sends them:"), "", *lines]
+            return "\n".join(
+                [tr("Everyone here shares one conversation."), *(older if lines else ())]
+            )
         if not lines:
-            return "There are no conversations yet."
+            return tr("There are no conversations yet.")
         return "\n".join(
-            [*lines, "", "Go back to one with /resume and its number or a word of its title."]
+            [*lines, "", tr("Go back to one with /resume and its number or a word of its title.")]
         )
 
     @command(
@@ -80,7 +83,7 @@ class Conversations(Feature):
         if not matches and not wanted.isdecimal():
             matches = [state for state in states if wanted in state.title.casefold()]
         if not matches:
-            raise Problem("No conversation matches that. /list shows them.")
+            raise Problem(tr("No conversation matches that. /list shows them."))
         state, current, lane, steps = matches[0], ctx.space(CURRENT), ctx.origin.lane, []
         # Take it from the chat that has it, if idle: two chats must never write to it at once.
         if state.lane != lane and await current.get(state.lane) == state.id:
@@ -91,8 +94,10 @@ class Conversations(Feature):
         try:
             await ctx.commit(*steps, index.put(state.id, state), current.put(lane, state.id))
         except Conflict:
-            raise Problem("That conversation is busy in another chat. Try again soon.") from None
-        return f"Resumed: {_title(state)}"
+            raise Problem(
+                tr("That conversation is busy in another chat. Try again soon.")
+            ) from None
+        return tr("Resumed: {title}", title=_title(state))
 
     @command(
         "history",
@@ -104,12 +109,13 @@ class Conversations(Feature):
         most = min(int(arguments[:4]), 100) if arguments.isdecimal() else 10
         conversation = await Conversation.current(ctx)
         records = await conversation.since(max(0, conversation.state.length - 10 * most))
+        you, me = tr("**You:**"), tr("**Me:**")
         lines = [
-            f"**{'You' if record['role'] == 'user' else 'Me'}:** {escaped(one_line(said, 300))}"
+            f"{you if record['role'] == 'user' else me} {escaped(one_line(said, 300))}"
             for record in records
             if (said := self.agent.mask.secrets(spoken(record)))
         ]
-        return "\n\n".join(lines[-most:]) or "Nothing has been said in this conversation yet."
+        return "\n\n".join(lines[-most:]) or tr("Nothing has been said in this conversation yet.")
 
     @command(
         "compact",
@@ -122,5 +128,5 @@ class Conversations(Feature):
         if LOCAL in (ctx.settings.model, conversation.state.model):
             make_private(ctx, quietly=True)
         if not await compact(ctx, self._models, conversation, keep=0):
-            return "There is nothing to summarise yet."
-        return "Summarised. The full record is kept, and I can still search it."
+            return tr("There is nothing to summarise yet.")
+        return tr("Summarised. The full record is kept, and I can still search it.")

@@ -11,6 +11,7 @@ from agent_core.feature import Feature, Question
 from agent_core.privacy.label import TAGS, make_private, screen, tag_in
 from agent_core.store import Json, Op, Space
 from agent_core.tool import Call, Result
+from agent_core.util.language import tr
 from agent_core.util.patterns import matcher
 from agent_core.util.text import digest
 
@@ -28,7 +29,11 @@ class PrivateTurns(Feature):
     async def before_turn(self, ctx: Context, question: Question) -> None:
         if (tag := tag_in(question.text)) and tag not in TAGS:
             raise Problem(
-                rf"Did you mean \[@local\]? No model saw this. Mend `@{tag}`, and resend."
+                tr(
+                    "Did you mean {right}? No model saw this. Mend `@{tag}`, and resend.",
+                    right=r"\[@local\]",
+                    tag=tag,
+                )
             )
         names = (file.get("name") or "" for file in question.attachments)
         texts = (question.text, *question.notes, *names, *_texts_in(question.blocks))

@@ -5,6 +5,7 @@ from agent_core.errors import Problem
 from agent_core.groups.group import Group
 from agent_core.turn.origin import ACCOUNTS, Room
 from agent_core.turn.scope import Scope
+from agent_core.util.language import joined, tr
 from agent_core.util.text import escaped
 
 MAX_OFFERED = 10
@@ -48,8 +49,11 @@ async def account_named(ctx: Context, wanted: str) -> str:
         return meant[0]
     if meant:
         lines = (f"- `{account}` {escaped(names[account])}" for account in meant[:MAX_OFFERED])
-        raise Problem("\n".join(["Several people have that name. Give one account:", "", *lines]))
+        several = tr("Several people have that name. Give one account:")
+        raise Problem(joined("\n\n", [several, "\n".join(lines)]))
     raise Problem(
-        "I know nobody by that name. Mention them, reply to a message of theirs, or give an "
-        "account that /people lists, such as `telegram:42`."
+        tr(
+            "I know nobody by that name. Mention them, reply to a message of theirs, or give an "
+            "account that /people lists, such as `telegram:42`."
+        )
     )

@@ -22,6 +22,7 @@ from agent_core.history.records import spoken
 from agent_core.store import Json
 from agent_core.turn.origin import ACCOUNTS, Origin, Room
 from agent_core.turn.scope import Scope
+from agent_core.util.language import tr
 from agent_core.util.text import escaped, one_line
 
 #: In a person's direct chats: those of their accounts that have spoken to us in a group.
@@ -139,13 +140,14 @@ async def permit_sharing(ctx: Context, whom: str, text: str) -> None:
     """
     if not await _may_be_steered(ctx, text):
         return
-    why = Ask(f"It passes this on to {whom}.", covers=f"{whom} {text}")
+    why = Ask(tr("It passes this on to {whom}.", whom=whom), covers=f"{whom} {text}")
     if not await ctx.chat.approve(ctx, f"share\nwith: {whom}\ntext: {text}", why):
         raise Problem("The person did not approve sharing that. Do not try another way.")
 
 
 def say_shared(ctx: Context, whom: str, text: str) -> None:
-    ctx.turn.notes.append(f"*Shared with {escaped(whom)}:* {escaped(one_line(text, 300))}")
+    said = escaped(one_line(text, 300))
+    ctx.turn.notes.append(tr("*Shared with {whom}:* {text}", whom=escaped(whom), text=said))
 
 
 async def _may_be_steered(ctx: Context, text: str) -> bool:

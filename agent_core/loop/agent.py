@@ -161,7 +161,7 @@ class Agent:
             make_private(ctx, quietly=True)
         if not ctx.room.group:  # there it depends on everyone's turns
             state.slow = is_slow(time.time() - state.updated, state.slow)
-        state.reason = turn.reason
+        state.reason = english(turn.reason)
         _give_title(ctx, state, question.text)
         facts = _circumstances(ctx, conversation.view.told, question)
         notes = "\n".join([*facts, *map(english, question.notes)])
@@ -172,7 +172,7 @@ class Agent:
     async def add_turn(self, ctx: Context, question: str, answer: str, *steps: Op) -> None:
         conversation, turn, more = await self._conversation(ctx), ctx.turn, list(steps)
         state = conversation.state
-        state.model, state.reason = turn.model, turn.reason
+        state.model, state.reason = turn.model, english(turn.reason)
         _give_title(ctx, state, question)
         _open(conversation, turn.id, turn.model, [text_block(question)])
         conversation.append("assistant", [text_block(answer)])

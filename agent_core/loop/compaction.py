@@ -11,6 +11,7 @@ from agent_core.model.client import Models
 from agent_core.model.faults import ModelFailed, TooLong
 from agent_core.model.fitting import size_of
 from agent_core.turn.events import Activity
+from agent_core.util.language import N_, english, tr
 from agent_core.util.text import clip, tokens
 
 KEPT_SHARE = 0.25  # of the text, in whole turns
@@ -18,7 +19,7 @@ MAX_CHARACTERS = 300_000  # keeps the summariser's prompt in its cheap tier
 MAX_RECORDS, RECENT, MAX_OLD_FILE_BYTES = 400, 12, 4 * 2**20
 LONGEST_SUMMARY = 8000
 MAX_PIECES = 12  # calls for one summary
-NO_SUMMARY = "The model wrote no summary, so the conversation stays as it was. Try again later."
+NO_SUMMARY = N_("The model wrote no summary, so the conversation stays as it was. Try again later.")
 INSTRUCTIONS = (
     "Summarise this conversation for the assistant who will continue it. Keep the person's goals "
     "and wishes, decisions, names, numbers, file paths and unfinished work. Use the conversation's "
@@ -64,7 +65,7 @@ async def compact(
     older = [line for (number, _), line in zip(records, lines, strict=True) if number < cut]
     if not older:
         return False
-    ctx.chat.emit(Activity("Summarising the earlier conversation"))
+    ctx.chat.emit(Activity(tr("Summarising the earlier conversation")))
     try:
         view.summary = await _summarise(ctx, models, view.summary, "\n\n".join(older))
     finally:
@@ -76,7 +77,7 @@ async def compact(
         question.notes += [told[name] for name in ("time", "speaker") if name in told]
         for feature in retelling:
             await feature.after_summary(ctx, question)
-        view.recap = "\n".join(["", "<context>", *question.notes, "</context>"])
+        view.recap = "\n".join(["", "<context>", *map(english, question.notes), "</context>"])
     await conversation.save_view()
     return True
 
@@ -99,6 +100,6 @@ async def _summarise(ctx: Context, models: Models, summary: str, transcript: str
                 raise
             continue
         if not written:
-            raise ModelFailed(NO_SUMMARY)
+            raise ModelFailed(tr(NO_SUMMARY))
         summary, transcript = clip(written, longest), transcript[length:]
     return summary

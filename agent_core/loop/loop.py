@@ -32,7 +32,7 @@ from agent_core.store import Op
 from agent_core.store.ops import encode
 from agent_core.turn.events import Event, Rewind
 from agent_core.turn.state import Run
-from agent_core.util.language import translated
+from agent_core.util.language import N_, english, plural, tr, translated
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,8 @@ MAX_NUDGES = 1
 LAST_ROUND = "That was the last round of tools in this turn. Answer now with what you have."
 NUDGE_EMPTY = "Your reply was empty or unusable. Please answer now."
 NUDGE_CUT = "Your reply hit the length limit, and no tool ran. Think less, and take smaller steps."
+CUT_BY_BUDGET = N_("The answer was cut off to stay within the budget. Ask me to go on.")
+CUT_BY_LENGTH = N_("The answer was cut off at the length limit. Ask me to go on.")
 
 
 class Prompt(NamedTuple):
@@ -81,7 +83,7 @@ class Loop:
             if self.conversation.turn_is_saved:
                 written = answer_in(await self._this_turn())
                 run["problem"] = f"{written}\n\n{translated(problem)}".strip()
-                await close_turn(self.conversation, f"[This turn ended early: {problem}]")
+                await close_turn(self.conversation, f"[This turn ended early: {english(problem)}]")
             raise
         silent = self._may_be_silent and is_silence(spoken(self.conversation.records[-1]))
         return "" if silent else answer_in(await self._this_turn())
@@ -162,7 +164,7 @@ class Loop:
         goes_on = reason == "pause_turn" or (calls and reason not in CUT_OFF)
         content = storable(reply.content, calls=goes_on, thinking=self.model != LOCAL)
         if reason == "refusal":
-            await self._forget_turn("The model declined to answer that. You can rephrase it.")
+            await self._forget_turn(tr("The model declined to answer that. You can rephrase it."))
         if self._may_be_silent and not content and reason == "end_turn":
             content = [text_block(NO_REPLY)]
         elif ctx.room.group and not (self._may_be_silent or calls) and is_silence(text_of(content)):
@@ -176,13 +178,14 @@ class Loop:
                 return
             if reason == "schema_enforcement_failed" or not content:
                 if not answer_in(await self._this_turn()):
-                    raise Problem("Sorry, the model gave no answer. Please try again or rephrase.")
+                    raise Problem(
+                        tr("Sorry, the model gave no answer. Please try again or rephrase.")
+                    )
                 content, goes_on = [], False
         if content:
             conversation.append("assistant", content)
         if reason in CUT_OFF:
-            where = "to stay within the budget" if reply.shortened else "at the length limit"
-            ctx.turn.notes.append(f"The answer was cut off {where}. Ask me to go on.")
+            ctx.turn.notes.append(tr(CUT_BY_BUDGET) if reply.shortened else tr(CUT_BY_LENGTH))
         if reason == "model_context_window_exceeded":
             conversation.view.tokens = 2**31  # the next call starts with a summary
         run.update(Run(rounds=run["rounds"] + goes_on, done=not goes_on, private=ctx.turn.private))
@@ -190,7 +193,13 @@ class Loop:
         steps = await self._features_steps() if not goes_on and conversation.stored else []
         await conversation.save(*steps)
         if run["rounds"] > self.max_rounds:
-            raise Problem(f"I stopped after {self.max_rounds} rounds of tools. Tell me to go on.")
+            raise Problem(
+                plural(
+                    "I stopped after {count} round of tools. Tell me to go on.",
+                    "I stopped after {count} rounds of tools. Tell me to go on.",
+                    self.max_rounds,
+                )
+            )
 
     async def _features_steps(self) -> list[Op]:
         records, steps = await self._this_turn(), list[Op]()
@@ -202,7 +211,7 @@ class Loop:
     async def _forget_turn(self, why: str) -> None:
         state = self.conversation.state
         steps = self.conversation.take_back_turn()
-        state.run.update(Run(done=True, problem=why))
+        state.run.update(Run(done=True, problem=translated(why)))
         state.title = state.title if state.length else ""
         await self.conversation.save(*steps)
         raise Problem(why)
@@ -213,7 +222,9 @@ class Loop:
         rounds = [[(b["name"], b["input"]) for b in calls] for calls in asked[-MAX_ALIKE - 2 :]]
         alike = next((n for n, r in enumerate(reversed(rounds)) if r != rounds[-1]), len(rounds))
         if alike > MAX_ALIKE + 1:
-            raise Problem("I stopped, because I kept repeating the same step. Try another wording.")
+            raise Problem(
+                tr("I stopped, because I kept repeating the same step. Try another wording.")
+            )
         if alike > MAX_ALIKE:
             why = "Not run: you keep making this same call. Do something else, or answer."
             await conversation.save(*await close_round(conversation, why))

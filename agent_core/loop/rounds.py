@@ -9,6 +9,7 @@ from agent_core.loop.toolbox import Toolbox
 from agent_core.store import Json, Op
 from agent_core.tool import Call
 from agent_core.turn.events import Activity
+from agent_core.util.language import tr
 
 MAX_CALLS, MAX_AT_ONCE = 24, 8
 TOO_MANY = f"Not run: one reply can make {MAX_CALLS} calls. Make the rest in the next."
@@ -72,7 +73,8 @@ async def run_round(
 
     for group in _independent([call for call in calls if call.id not in results], toolbox):
         if not ctx.depth:
-            ctx.chat.emit(Activity("Running " + ", ".join(dict.fromkeys(c.name for c in group))))
+            names = ", ".join(dict.fromkeys(call.name for call in group))
+            ctx.chat.emit(Activity(tr("Running {tools}", tools=names)))
         tasks = [asyncio.create_task(run(call)) for call in group]
         try:
             await asyncio.gather(*tasks)

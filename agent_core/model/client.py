@@ -28,13 +28,14 @@ from agent_core.settings import AgentSettings
 from agent_core.store import Store
 from agent_core.turn.events import Listener, Rewind
 from agent_core.util.backoff import backoff
+from agent_core.util.language import N_, joined, tr
 
 log = logging.getLogger(__name__)
 
 OVERLOADS_BEFORE_FALLBACK = 3
 FAILURES_BEFORE_ALERT = 3
 LOCAL_RETRY_SECONDS = 5
-CUT_TO_FIT = "Not all of this fits the local model's context, so it saw only a part."
+CUT_TO_FIT = N_("Not all of this fits the local model's context, so it saw only a part.")
 
 
 def load_sdk(model: str = "") -> None:
@@ -95,12 +96,18 @@ class Models:
                     raise await self._give_up(ctx, provider, fault) from None
                 await asyncio.sleep(pause)
         if request.model != asked:
-            ctx.turn.notes.append(f"{asked} was unavailable, so {request.model} answered.")
+            ctx.turn.notes.append(
+                tr(
+                    "{asked} was unavailable, so {other} answered.",
+                    asked=asked,
+                    other=request.model,
+                )
+            )
         if request.cut:
-            ctx.turn.notes.append(CUT_TO_FIT)
+            ctx.turn.notes.append(tr(CUT_TO_FIT))
         if not (provider.on_premises or self._working):
             self._working = True
-            self._store.send(entries.alert("model", "The model is answering again.", over=True))
+            self._store.send(entries.alert("model", tr("The model is answering again."), over=True))
         return reply
 
     async def complete(self, ctx: Context, system: str, text: str, model: str, most: int) -> str:
@@ -150,22 +157,29 @@ class Models:
     async def _give_up(self, ctx: Context, provider: Provider, fault: Fault) -> ModelFailed:
         detail = f" ({fault})" if ctx.policy.privileged else ""
         if fault.too_long:
-            return TooLong(TOO_LONG + detail)
+            return TooLong(joined("", [TOO_LONG, detail]))
         if provider.on_premises:
             # Such as a picture in the history, for a model that reads only text.
             return (Rejected if fault.status in (400, 500) else ModelFailed)(
-                f"Sorry, the local model did not answer{detail}. Nothing was sent to the cloud."
+                tr(
+                    "Sorry, the local model did not answer{detail}. Nothing was sent to the cloud.",
+                    detail=detail,
+                )
             )
         trouble = fault.account_trouble
         if fault.status == 400 and not trouble:
-            return Rejected(f"Sorry, the model could not accept that message{detail}.")
+            return Rejected(
+                tr("Sorry, the model could not accept that message{detail}.", detail=detail)
+            )
         self._working = False
-        text = trouble or f"Several turns in a row got no answer from the model ({fault})."
+        text = trouble or tr(
+            "Several turns in a row got no answer from the model ({why}).", why=fault
+        )
         after = 1 if trouble else FAILURES_BEFORE_ALERT
         await self._store.commit(entries.alert("model", text, after=after))
         if trouble:
-            return ModelFailed(trouble if ctx.policy.privileged else OWNER_MUST_ACT)
-        return ModelFailed(APOLOGY + detail)
+            return ModelFailed(trouble if ctx.policy.privileged else tr(OWNER_MUST_ACT))
+        return ModelFailed(joined("", [APOLOGY, detail]))
 
     async def close(self) -> None:
         for provider in self._providers.values():

@@ -4,13 +4,15 @@ import re
 from typing import NamedTuple
 
 from agent_core.errors import Problem
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import escaped
 
-TOO_LONG = "That is too long for the model. Send less at once, or start with /new."
-APOLOGY = "Sorry, I could not get an answer from the model. Please send that again in a while."
-OWNER_MUST_ACT = "Sorry, I cannot use the model until an owner sees to its account. They are told."
-CONSOLE = "https://platform.claude.com/settings"
-KEYS_PAGE = f"{CONSOLE}/keys"
+TOO_LONG = N_("That is too long for the model. Send less at once, or start with /new.")
+APOLOGY = N_("Sorry, I could not get an answer from the model. Please send that again in a while.")
+OWNER_MUST_ACT = N_(
+    "Sorry, I cannot use the model until an owner sees to its account. They are told."
+)
+KEYS_PAGE = "https://platform.claude.com/settings/keys"
 
 
 class ModelFailed(Problem):
@@ -34,26 +36,33 @@ class Trouble(NamedTuple):
 
 
 BAD_KEY = Trouble(
-    "Anthropic refuses ANTHROPIC_API_KEY.", f"Make a key at {KEYS_PAGE}", "ANTHROPIC_API_KEY"
+    N_("Anthropic refuses ANTHROPIC_API_KEY."),
+    N_("Make a key at https://platform.claude.com/settings/keys"),
+    "ANTHROPIC_API_KEY",
 )
 NO_WORKSPACE = Trouble(
-    "The API key is not tied to one workspace, so it needs ANTHROPIC_WORKSPACE_ID.",
-    f"Copy a workspace's id (wrkspc_…) from {CONSOLE}/workspaces",
+    N_("The API key is not tied to one workspace, so it needs ANTHROPIC_WORKSPACE_ID."),
+    N_("Copy a workspace's id (wrkspc_…) from https://platform.claude.com/settings/workspaces"),
     "ANTHROPIC_WORKSPACE_ID",
 )
-BAD_WORKSPACE = NO_WORKSPACE._replace(cause="Anthropic refuses ANTHROPIC_WORKSPACE_ID.")
+BAD_WORKSPACE = NO_WORKSPACE._replace(cause=N_("Anthropic refuses ANTHROPIC_WORKSPACE_ID."))
 REGION = Trouble(
-    "Anthropic does not serve the region that MiniClaw's requests come from, whatever the key.",
-    "Run MiniClaw in a region listed at https://www.anthropic.com/supported-countries, "
-    "or set MINICLAW_MODEL=local.",
+    N_("Anthropic does not serve the region that MiniClaw's requests come from, whatever the key."),
+    N_(
+        "Run MiniClaw in a region listed at https://www.anthropic.com/supported-countries, "
+        "or set MINICLAW_MODEL=local."
+    ),
 )
 SPEND_CAP = Trouble(
-    "The Anthropic account has reached the monthly spend cap of its usage tier.",
-    f"Wait for the next month, or ask for a higher tier at {CONSOLE}/limits",
+    N_("The Anthropic account has reached the monthly spend cap of its usage tier."),
+    N_(
+        "Wait for the next month, or ask for a higher tier at "
+        "https://platform.claude.com/settings/limits"
+    ),
 )
 NO_CREDIT = Trouble(
-    "The Anthropic account is out of credit or over its spending limit.",
-    f"Top it up or raise the limit at {CONSOLE}/billing",
+    N_("The Anthropic account is out of credit or over its spending limit."),
+    N_("Top it up or raise the limit at https://platform.claude.com/settings/billing"),
 )
 
 
@@ -115,5 +124,8 @@ class Fault(Exception):
         """What to tell the owners, if they have to mend something."""
         if not (trouble := self.trouble):
             return ""
-        then = " and give it to `miniclaw setup`. Then restart MiniClaw." if trouble.setting else ""
-        return f"{trouble.cause} {trouble.fix}{then}\n\nThe API said: {escaped(str(self))}"
+        fix = trouble.fix
+        if trouble.setting:
+            fix = tr("{step} and give it to `miniclaw setup`. Then restart MiniClaw.", step=fix)
+        said = tr("The API said: {error}", error=escaped(str(self)))
+        return joined("\n\n", [joined(" ", [trouble.cause, fix]), said])

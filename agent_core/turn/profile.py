@@ -15,6 +15,7 @@ from agent_core.turn.policy import Policy
 from agent_core.util.files import read_text, stamp_of
 from agent_core.util.front_matter import parse
 from agent_core.util.hosts import read_host
+from agent_core.util.language import ENGLISH, N_, joined, speaking, tr
 from agent_core.util.text import one_line
 from agent_core.util.tool_names import read_tools
 
@@ -24,6 +25,8 @@ MAX_INSTRUCTIONS, MAX_LISTED = 20_000, 200
 #: /profile reads these as words of its own.
 RESERVED = ("off", "none", "server", "workspace")
 ACCOUNT = re.compile(r"[A-Za-z][\w-]{0,30}:[\w@.+=-]{1,120}")
+NOT_FOR_MEMBERS = N_("Its `models` have none in common with MINICLAW_MEMBER_MODELS.")
+NONE_SHARED = N_("Its `models` have none in common with the others that apply.")
 CHILD_TOOLS = (
     *("remember", "recall", "forget", "read_chat", "schedule", "schedules", "skill", "tell"),
     *("read_file", "write_file", "edit_file", "glob", "grep", "send_file"),
@@ -64,19 +67,24 @@ class ProfileFiles:
     def names(self) -> list[str]:
         return sorted({*self._built_in, *self._listed(stamp_of(self.folder))})
 
+    @speaking(ENGLISH)  # faults are cached and compared, and translated when shown
     def get(self, name: str) -> Profile:
         """With any mistake, a profile that has nothing but its `fault`."""
         if not (path := self._listed(stamp_of(self.folder)).get(name)):
-            missing = f"There is no profiles/{name}.md in the home folder. Put it back."
+            missing = tr(
+                "There is no profiles/{name}.md in the home folder. Put it back.", name=name
+            )
             return self._built_in.get(name) or Profile(name, fault=missing)
         profile = self._loaded(name, path, stamp_of(path))
         # These can come right, or go wrong, while the file stays the same.
         for pattern in (*(profile.tools or ()), *profile.ask):
             if not (pattern in CHILD_TOOLS or self._is_tool(pattern)):
-                return Profile(name, fault=f"`{pattern[:70]}` is no tool. /tools lists them.")
+                fault = tr("`{name}` is no tool. /tools lists them.", name=pattern[:70])
+                return Profile(name, fault=fault)
         for folder in profile.documents:
             if not Path(folder).is_dir():
-                return Profile(name, fault=f"Its documents' folder `{folder}` does not exist.")
+                fault = tr("Its documents' folder `{folder}` does not exist.", folder=folder)
+                return Profile(name, fault=fault)
         return profile
 
     def faults(self, held: Iterable[str] = ()) -> dict[str, str]:
@@ -91,13 +99,13 @@ class ProfileFiles:
     def _load(self, name: str, path: Path, stamp: object) -> Profile:
         try:
             if name in RESERVED:
-                raise Problem("/profile has another meaning for that word. Rename the file.")
+                raise Problem(tr("/profile has another meaning for that word. Rename the file."))
             if not path.is_file():
-                raise Problem("It is not a file. Replace it with one.")
+                raise Problem(tr("It is not a file. Replace it with one."))
             base = self._built_in.get(name) or Profile(name)
             return _read(self.settings, base, *parse(read_text(path)))
         except Problem as problem:
-            return Profile(name, fault=str(problem))
+            return Profile(name, fault=problem.args[0])
 
 
 def _child(settings: AgentSettings) -> Profile:
@@ -112,20 +120,34 @@ def _child(settings: AgentSettings) -> Profile:
 def _read(settings: AgentSettings, base: Profile, fields: dict[str, Any], body: str) -> Profile:
     """What the file leaves out stays as in `base`, so that new words for a child open no shell."""
     if not (fields or body):
-        raise Problem("It is empty. Write its instructions, or its front matter.")
+        raise Problem(tr("It is empty. Write its instructions, or its front matter."))
     # Taken for instructions, a misplaced limit would bind nobody.
     stray = re.search(rf"(?im)^\W*({'|'.join(KEYS[:5])})\W{{0,2}}[:=：]", body)
     if stray and stray[1].lower() not in fields:
         raise Problem(
-            f"Its `{stray[1]}` is outside the front matter. That begins with --- on the file's "
-            "first line, and ends at the next ---."
+            tr(
+                "Its `{key}` is outside the front matter. That begins with --- on the file's "
+                "first line, and ends at the next ---.",
+                key=stray[1],
+            )
         )
     for key in fields.keys() - KEYS:
         close = "".join(get_close_matches(key, KEYS, 1))
-        hint = f"Did you mean `{close}`?" if close else f"The keys are {', '.join(KEYS)}."
-        raise Problem(f"`{one_line(key, 40)}` is no key of a profile. {hint}")
+        hint = (
+            tr("Did you mean `{key}`?", key=close)
+            if close
+            else tr("The keys are {keys}.", keys=", ".join(KEYS))
+        )
+        raise Problem(
+            tr("`{key}` is no key of a profile. {hint}", key=one_line(key, 40), hint=hint)
+        )
     if len(body) > MAX_INSTRUCTIONS:
-        raise Problem(f"Its instructions are over {MAX_INSTRUCTIONS:,} characters. Shorten them.")
+        raise Problem(
+            tr(
+                "Its instructions are over {most:,} characters. Shorten them.",
+                most=MAX_INSTRUCTIONS,
+            )
+        )
     readers: dict[str, Callable[[list[str]], Any]] = {
         "tools": lambda items: _tools("tools", items),
         "ask": lambda items: _tools("ask", items),
@@ -144,20 +166,24 @@ def _items(key: str, value: object) -> list[str]:
     """A YAML list, or a text with commas."""
     items = value.split(",") if isinstance(value, str) else value
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-        raise Problem(f"Its `{key}` should be one value, or a list such as `[one, two]`.")
+        raise Problem(
+            tr("Its `{key}` should be one value, or a list such as `[one, two]`.", key=key)
+        )
     if len(items) > MAX_LISTED:
-        raise Problem(f"Its `{key}` lists over {MAX_LISTED}. Shorten it.")
+        raise Problem(tr("Its `{key}` lists over {most}. Shorten it.", key=key, most=MAX_LISTED))
     return [item.strip() for item in items if item.strip()]
 
 
-def _wrong(key: str, value: str, example: str) -> Problem:
-    return Problem(f"Its `{key}` cannot be `{one_line(value, 60) or ' '}`. Write {example}.")
+def _wrong(key: str, value: str, fix: str) -> Problem:
+    cause = tr("Its `{key}` cannot be `{value}`.", key=key, value=one_line(value, 60) or " ")
+    return Problem(joined(" ", [cause, fix]))
 
 
 def _tools(key: str, items: list[str]) -> tuple[str, ...]:
     # YAML that does not parse arrives as text, in which `!bash` must not come to mean bash.
     if not re.fullmatch(r"[\w*\s,-]*", text := ", ".join(items)):
-        raise _wrong(key, text, f"whole tools, as in `{key}: [recall, web_fetch]`")
+        fix = tr("Write whole tools, as in `{key}: [recall, web_fetch]`.", key=key)
+        raise _wrong(key, text, fix)
     return read_tools(items, key)
 
 
@@ -169,7 +195,8 @@ def _approvers(items: list[str]) -> tuple[str, ...]:
         elif ACCOUNT.fullmatch(item):
             found.add(spelt(item))
         else:
-            raise _wrong("approver", item, "owner, moderator or accounts such as telegram:42")
+            fix = tr("Write `owner`, `moderator` or accounts such as telegram:42.")
+            raise _wrong("approver", item, fix)
     return tuple(sorted(found))
 
 
@@ -184,13 +211,14 @@ def _models(settings: AgentSettings, items: list[str]) -> tuple[str, ...]:
     known = {name.lower(): name for name in (*MODELS, LOCAL, *named)} | FAMILIES
     for item in items or [""]:
         if item.lower() not in known:
-            raise _wrong("models", item, f"local, {', '.join(FAMILIES)} or a model's id")
+            fix = tr("Write {names} or a model's id.", names=", ".join([LOCAL, *FAMILIES]))
+            raise _wrong("models", item, fix)
     return tuple(dict.fromkeys(known[item.lower()] for item in items))
 
 
 def _dollars(items: list[str]) -> float:
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,2})?", text := ",".join(items).strip("$ ")):
-        raise _wrong("budget", text, "dollars a month, such as `budget: 2.50`")
+        raise _wrong("budget", text, tr("Write dollars a month, such as `budget: 2.50`."))
     return float(text)
 
 
@@ -198,18 +226,20 @@ def _folder(item: str) -> Path:
     try:
         return Path(item).expanduser()
     except RuntimeError:
-        raise _wrong("documents", item, "a folder's path") from None
+        raise _wrong("documents", item, tr("Write a folder's path.")) from None
 
 
 def _host(item: str) -> str:
     if not (host := read_host(re.sub(r"(?i)^https?://|/$", "", item))):
-        raise _wrong("hosts", item, 'names, as in `hosts: [example.org, "*.example.org"]`')
+        raise _wrong(
+            "hosts", item, tr('Write names, as in `hosts: [example.org, "*.example.org"]`.')
+        )
     return host
 
 
 def _language(items: list[str]) -> str:
     if not re.fullmatch(r"[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8}){0,2}", text := ",".join(items)):
-        raise _wrong("language", text, "its code, such as `language: de`")
+        raise _wrong("language", text, tr("Write its code, such as `language: de`."))
     language, *region = text.replace("_", "-").split("-")
     return "-".join([language.lower(), *region])
 
@@ -245,8 +275,7 @@ def apply(
         if not models and (LOCAL,) in lists:  # which is open to everyone
             models = (LOCAL,)
         if not models:
-            others = "MINICLAW_MEMBER_MODELS" if len(named) == 1 else "the others that apply"
-            faults.append((named[-1].name, f"Its `models` have none in common with {others}."))
+            faults.append((named[-1].name, NOT_FOR_MEMBERS if len(named) == 1 else NONE_SHARED))
         policy = replace(
             policy,
             models=models or policy.models,

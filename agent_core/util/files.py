@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from agent_core.errors import Problem
+from agent_core.util.language import N_, in_english, tr
 
 log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 MAX_BYTES = 2**20
+NOT_TEXT = N_("{path} is not UTF-8 text. Save it again as UTF-8.")
 
 
 def read_text(path: Path, most: int = MAX_BYTES) -> str:
@@ -23,13 +25,15 @@ def read_text(path: Path, most: int = MAX_BYTES) -> str:
     except FileNotFoundError:
         return ""
     except UnicodeError:
-        raise Problem(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+        raise Problem(tr(NOT_TEXT, path=path)) from None
     except OSError as error:
-        raise Problem(f"Cannot read {path}: {error.strerror}.") from None
+        raise Problem(tr("Cannot read {path}: {why}.", path=path, why=error.strerror)) from None
     if "\0" in text:
-        raise Problem(f"{path} is not UTF-8 text. Save it again as UTF-8.")
+        raise Problem(tr(NOT_TEXT, path=path))
     if len(text) > most:
-        raise Problem(f"{path} is larger than {most // 2**20} MB. Shorten it.")
+        raise Problem(
+            tr("{path} is larger than {most} MB. Shorten it.", path=path, most=most // 2**20)
+        )
     return text
 
 
@@ -65,8 +69,9 @@ class Watched(Generic[Value]):
         if (stamp := stamp_of(self.path)) != self._stamp:
             self._stamp, self.fault = stamp, ""
             try:
-                self._value = self._parse(read_text(self.path))
+                with in_english():  # it is kept for all readers
+                    self._value = self._parse(read_text(self.path))
             except Problem as problem:
-                self.fault = str(problem)
+                self.fault = problem.args[0]
                 log.warning("%s", problem)
         return self._value

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from agent_core.errors import Problem
 from agent_core.util.files import read_text, stamp_of
+from agent_core.util.language import ENGLISH, N_, joined, speaking, tr
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +20,9 @@ MAX_FILES = 2000  # in one folder
 MAX_LEVELS = 5  # of folders down to an inner file
 MAX_SEARCHED = 5000  # folders in one collection
 POLLED_FILES = 8  # files that one call of `Folder.changed` checks
-EXAMPLE = "a line of ---, then fields such as `description: What it is for`, then a line of ---"
+EXAMPLE = N_(
+    "Write a line of ---, then fields such as `description: What it is for`, then a line of ---."
+)
 
 
 def parse(text: str) -> tuple[dict[str, Any], str]:
@@ -32,15 +35,17 @@ def parse(text: str) -> tuple[dict[str, Any], str]:
     if first.rstrip() != "---":
         return {}, text
     if not (end := re.search(r"(?m)^(?:---|\.\.\.)[ \t]*$", rest)):
-        raise Problem(f"Its front matter never ends. It should be {EXAMPLE}.")
+        raise Problem(joined(" ", [tr("Its front matter never ends."), EXAMPLE]))
     if end.start() > MAX_CHARACTERS:
-        raise Problem(f"Its front matter is over {MAX_CHARACTERS:,} characters. Shorten it.")
+        raise Problem(
+            tr("Its front matter is over {most:,} characters. Shorten it.", most=MAX_CHARACTERS)
+        )
     fields: dict[str, Any] = {}
     # Field by field, so that prose that is not YAML can be taken as it stands.
     for field in re.split(r"\n(?=[\w\"'][^\n:]{0,80}:(?:\s|$))", rest[: end.start()]):
         for key, value in _field(field).items():
             if fields.setdefault(key := key.strip().lower(), value) != value:
-                raise Problem(f"Its front matter gives `{key[:40]}` twice. Remove one.")
+                raise Problem(tr("Its front matter gives `{key}` twice. Remove one.", key=key[:40]))
     return fields, rest[end.end() :].strip()
 
 
@@ -57,9 +62,13 @@ def _field(source: str) -> dict[str, Any]:
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
-                raise Problem(f"Its front matter nests over {MAX_DEPTH} deep. Flatten it.")
+                raise Problem(
+                    tr("Its front matter nests over {most} deep. Flatten it.", most=MAX_DEPTH)
+                )
             if isinstance(event, yaml.AliasEvent) and not re.match(r"\s*\*\S+ \S", value):
-                raise Problem("Its front matter uses a YAML alias (*name). Write the value out.")
+                raise Problem(
+                    tr("Its front matter uses a YAML alias (*name). Write the value out.")
+                )
         found = yaml.load(source, loader) or {}
     except (yaml.YAMLError, UnicodeError):
         found = None
@@ -67,7 +76,8 @@ def _field(source: str) -> dict[str, Any]:
         return found
     if named:
         return {key: " ".join(value.split())}
-    raise Problem(f"Its front matter is not valid at `{source.strip()[:40]}`. Write {EXAMPLE}.")
+    cause = tr("Its front matter is not valid at `{place}`.", place=source.strip()[:40])
+    raise Problem(joined(" ", [cause, EXAMPLE]))
 
 
 def _names_in(folder: str) -> list[str]:
@@ -90,7 +100,11 @@ class Folder(Generic[Value]):
         inner: str = "",
     ) -> None:
         self._roots, self._read, self._inner = [str(root) for root in roots], read, inner.lower()
-        self._misplaced = f"Only NAME/{inner} is read, up to {MAX_LEVELS} folders down. Move it."
+        self._misplaced = tr(
+            "Only NAME/{file} is read, up to {most} folders down. Move it.",
+            file=inner,
+            most=MAX_LEVELS,
+        )
         self._files: dict[str, tuple[object, Value | Problem]] = {}
         self._root_stamps: list[object] = [None] * len(roots)
         self._watched = cycle(list[tuple[str, object]]())
@@ -110,6 +124,7 @@ class Folder(Generic[Value]):
     def get(self) -> tuple[Value, ...]:
         return self.scan() if self.changed() else self.values
 
+    @speaking(ENGLISH)  # faults are kept for all readers, and translated when shown
     def scan(self) -> tuple[Value, ...]:
         """Looks at every file. It may run in a thread."""
         root_stamps = [stamp_of(root) for root in self._roots]
@@ -117,7 +132,9 @@ class Folder(Generic[Value]):
         watched, faults = list[tuple[str, object]](), {}
         for root in self._roots:
             if len(names := _names_in(root)) > MAX_FILES:
-                faults[root] = f"Only its first {MAX_FILES:,} entries are read. Remove some."
+                faults[root] = tr(
+                    "Only its first {most:,} entries are read. Remove some.", most=MAX_FILES
+                )
             for name in names[:MAX_FILES]:
                 path = os.path.join(root, name)
                 if not self._inner:
@@ -133,7 +150,9 @@ class Folder(Generic[Value]):
                     files[path] = known if known and same else (stamp, self._load(path))
         if list(files.items()) != list(self._files.items()):
             self.values = tuple(v for _, v in files.values() if not isinstance(v, Problem))
-        self.faults = faults | {p: str(v) for p, (_, v) in files.items() if isinstance(v, Problem)}
+        self.faults = faults | {
+            p: v.args[0] for p, (_, v) in files.items() if isinstance(v, Problem)
+        }
         self._files, self._root_stamps = files, root_stamps
         self._watched, self._count = cycle(watched), len(watched)
         return self.values
@@ -158,7 +177,7 @@ class Folder(Generic[Value]):
     def _load(self, path: str) -> Value | Problem:
         try:
             if not os.path.isfile(path):
-                raise Problem("It is not a file. Replace it with one.")
+                raise Problem(tr("It is not a file. Replace it with one."))
             return self._read(Path(path), *parse(read_text(Path(path))))
         except Problem as problem:
             log.warning("Skipped %s: %s", path, problem)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from agent_core.errors import Problem
+from agent_core.util.language import tr
 
 #: Claude Code's names for our tools, so that its agent files work here.
 ALIASES = {
@@ -24,10 +25,14 @@ def read_tools(value: object, field: str) -> tuple[str, ...]:
     """The patterns in a field of the front matter, in lower case."""
     items = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):
-        raise Problem(f"Its `{field}` should be a list of names, such as `{field}: Read, Grep`.")
+        raise Problem(
+            tr("Its `{key}` should be a list of names, such as `{key}: Read, Grep`.", key=field)
+        )
     text = " ".join(map(str, items)).lower()
     if "(" in text:  # reading Bash(git:*) as bash would grant more than was meant
-        raise Problem(f"Its `{field}` limits a tool in brackets. Name whole tools only.")
+        raise Problem(
+            tr("Its `{key}` limits a tool in brackets. Name whole tools only.", key=field)
+        )
     return tuple(ALIASES.get(name, name) for name in re.findall(r"[\w*-]+", text))
 
 

@@ -14,7 +14,7 @@ from agent_core.groups.names import account_named
 from agent_core.store import Json, Op
 from agent_core.turn.origin import LOCAL_OWNER, Origin
 from agent_core.turn.rights import look_again
-from agent_core.util.language import N_, tr
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import escaped
 from gateway.identity.link import Link
 from gateway.identity.people import People, is_local, new_code
@@ -25,11 +25,8 @@ FULL_SECONDS = 600
 FULL = N_(
     "This assistant is private, and too many people are asking to join. Try again in an hour."
 )
-CROWD = (
-    "Over {:,} strangers have asked for a pairing code within an hour. {} You can also let someone "
-    "in by adding their account to MINICLAW_ALLOW."
-)
 MAX_LISTED = 100
+ROLES = {"owner": N_("owner"), "member": N_("member"), "": N_("shut out")}
 
 
 class Knock(TypedDict):
@@ -39,6 +36,20 @@ class Knock(TypedDict):
     name: str
     expires: float
     language: NotRequired[str]
+
+
+def _crowd(count: int, effect: str) -> str:
+    return joined(
+        " ",
+        [
+            tr(
+                "Over {count:,} strangers have asked for a pairing code within an hour.",
+                count=count,
+            ),
+            effect,
+            tr("You can also let someone in by adding their account to MINICLAW_ALLOW."),
+        ],
+    )
 
 
 def _strangers_lane(origin: Origin) -> str:
@@ -67,7 +78,7 @@ class Access(Feature):
         if (waiting := await self.codes.count()) >= MAX_CODES:
             if await self.agent.store.length(_strangers_lane(origin)) >= MAX_CODES:
                 return []  # the platform would not let us answer them within the hour
-            shut = CROWD.format(MAX_CODES, "New ones get none until some have expired.")
+            shut = _crowd(MAX_CODES, tr("New ones get none until some have expired."))
             return [
                 self._knocks.put(origin.account, time.time() + FULL_SECONDS, FULL_SECONDS),
                 _tell_stranger(origin, FULL, language),
@@ -76,7 +87,7 @@ class Access(Feature):
         alerts = []
         if waiting >= MANY_CODES and time.monotonic() > self._quiet_until:
             self._quiet_until = time.monotonic() + FULL_SECONDS
-            late = CROWD.format(MANY_CODES, "Members are answered first, so codes may come late.")
+            late = _crowd(MANY_CODES, tr("Members are answered first, so codes may come late."))
             alerts.append(entries.alert("many strangers", late))
         code, expires = new_code(), time.time() + CODE_SECONDS
         text = tr(
@@ -108,7 +119,7 @@ class Access(Feature):
         knock: Knock | None = await self.codes.get(code)
         if not knock or knock["expires"] < time.time():
             raise Problem(
-                "That code is unknown or has expired. They get a new one by writing again."
+                tr("That code is unknown or has expired. They get a new one by writing again.")
             )
         origin = Origin.read(knock["origin"])
         record = await self.people.record(origin.account)
@@ -128,11 +139,15 @@ class Access(Feature):
         """Set owner, member or revoked. Returns the accounts changed, linked ones included."""
         accounts = self.people.accounts
         if not (record := await accounts.get(account)):
-            raise Problem("There is no such account. /people lists them, such as telegram:42.")
+            raise Problem(tr("There is no such account. /people lists them, such as telegram:42."))
         if role != "owner" and (account in self.people.named_owners or is_local(account)):
-            raise Problem(f"{account} stays an owner while it is in MINICLAW_OWNERS.")
+            raise Problem(
+                tr("{account} stays an owner while it is in MINICLAW_OWNERS.", account=account)
+            )
         if account == ctx.actor.account:
-            raise Problem("You cannot change your own role. Another owner can, or the dashboard.")
+            raise Problem(
+                tr("You cannot change your own role. Another owner can, or the dashboard.")
+            )
         if role != "owner" and record["person"] == LOCAL_OWNER:  # the link alone makes an owner
             await self._link.part(ctx, account)
             record = await self.people.record(account)
@@ -161,8 +176,8 @@ class Access(Feature):
     @command("pair", "Let someone in by their pairing code", owner=True)
     async def pair(self, ctx: Context, arguments: str) -> str:
         if not arguments:
-            raise Problem("Send /pair followed by the code that they were given.")
-        return f"Paired {await self.admit(ctx, arguments)}."
+            raise Problem(tr("Send /pair followed by the code that they were given."))
+        return tr("Paired {account}.", account=await self.admit(ctx, arguments))
 
     @command("revoke", "Shut someone out, by name, mention, reply or account", owner=True)
     async def revoke(self, ctx: Context, arguments: str) -> str:
@@ -170,34 +185,41 @@ class Access(Feature):
         revoked = await self.set_role(ctx, account, "revoked")
         name = escaped((await self.people.record(account))["name"])
         shown = account if ctx.room.group else ", ".join(revoked)  # links are not a group's affair
-        return f"Revoked {shown}{name and f' ({name})'}."
+        return tr("Revoked {who}.", who=f"{shown} ({name})" if name else shown)
 
     @command("role", "Make someone an owner or a member", owner=True)
     async def role(self, ctx: Context, arguments: str) -> str:
         who, _, role = arguments.rpartition(" ")
         if (role := role.lower()) not in ("owner", "member"):
-            raise Problem("Name the person and the role, such as `/role telegram:42 owner`.")
+            raise Problem(tr("Name the person and the role, such as `/role telegram:42 owner`."))
         await self.set_role(ctx, account := await self._account(ctx, who), role)
-        return f"{await label_of(ctx, account)} is now {'an' if role == 'owner' else 'a'} {role}."
+        who = await label_of(ctx, account)
+        if role == "owner":
+            return tr("{who} is now an owner.", who=who)
+        return tr("{who} is now a member.", who=who)
 
     @command(
         "people", "List who is in, and who is waiting", owner=True, private=True, repeatable=True
     )
     async def listing(self, ctx: Context, arguments: str) -> str:
         lines = [
-            f"- {account} {escaped(name)}: waiting, code {code}"
+            f"- {account} {escaped(name)}: " + tr("waiting, code {code}", code=code)
             async for code, account, name in self.waiting()
         ]
-        lines += [f"- {name}: everyone there" for name, _ in await self.people.communities.range()]
         lines += [
-            f"- {account} {escaped(record['name'])}: {identity.role or 'shut out'}"
+            f"- {name}: " + tr("everyone there")
+            for name, _ in await self.people.communities.range()
+        ]
+        lines += [
+            f"- {account} {escaped(record['name'])}: {tr(ROLES[identity.role])}"
             for account, record, identity in await self.people.everyone()
             if not is_local(account)
         ]
         lines = [line for line in lines if arguments.casefold() in line.casefold()]
         if len(lines) > MAX_LISTED:
-            lines[MAX_LISTED:] = [f"\n…and {len(lines) - MAX_LISTED} more. Add a word to search."]
-        return "\n".join(lines) or "Nobody yet."
+            more = tr("…and {count} more. Add a word to search.", count=len(lines) - MAX_LISTED)
+            lines[MAX_LISTED:] = ["", more]
+        return "\n".join(lines) or tr("Nobody yet.")
 
     async def erase(self, person: str) -> None:
         put, theirs = self.people.accounts.put, await self.people.accounts_of(person)

@@ -19,10 +19,19 @@ from agent_core.history.records import spoken
 from agent_core.store import Op
 from agent_core.turn.rights import ERASURES, look_again
 from agent_core.turn.scope import Scope
+from agent_core.util.language import N_, tr, translated
 from gateway.identity.people import People
 
 CONFIRM_SECONDS = 600
 PART_CHARACTERS = 2_000_000  # of one exported file, which every platform takes
+ERASES_HERE = N_(
+    "This erases your words in this group and my answers to them, and the memories, files and "
+    "schedules that you added here (a direct message erases all)."
+)
+ERASES_ALL = N_(
+    "This erases your memories, conversations, files and schedules, on all of your linked "
+    "accounts and in every group. Spending totals and the audit log, which has no text, remain."
+)
 
 
 def is_confirmed(arguments: str) -> bool:
@@ -62,8 +71,9 @@ class Erase(Feature):
             size += len(paragraph)
         if part:
             await ctx.chat.send_file(f"conversations-{number}.md", "\n\n".join(part).encode())
-        where = "that group" if ctx.room.group else "your direct messages and groups"
-        return f"Those are your memories and conversations from {where}."
+        if ctx.room.group:
+            return tr("Those are your memories and conversations from that group.")
+        return tr("Those are your memories and conversations from your direct messages and groups.")
 
     async def _everything_said(self, ctx: Context) -> AsyncIterator[str]:
         """Of a group's transcript, only the person's own words and the answers to them."""
@@ -100,18 +110,9 @@ class Erase(Feature):
         asked = await self._asked.get(asker) or 0
         if not is_confirmed(arguments) or time.time() > asked + CONFIRM_SECONDS:
             await ctx.commit(self._asked.put(asker, time.time(), CONFIRM_SECONDS))
-            what = (
-                "your words in this group and my answers to them, and the memories, files and "
-                "schedules that you added here (a direct message erases all)"
-                if group
-                else "your memories, conversations, files and schedules, on all of your linked "
-                "accounts and in every group. Spending totals and the audit log, which has no "
-                "text, remain"
-            )
-            return (
-                f"This erases {what}. It cannot be undone, so you may want to /export first.\n\n"
-                "To confirm, send `/erase yes` within ten minutes."
-            )
+            what = tr(ERASES_HERE) if group else tr(ERASES_ALL)
+            final = tr("It cannot be undone, so you may want to /export first.")
+            return f"{what} {final}\n\n" + tr("To confirm, send `/erase yes` within ten minutes.")
         place = ctx.room.place if group else ""
         await end_turns(ctx, ctx.person, place=place)
         remains = []
@@ -119,7 +120,7 @@ class Erase(Feature):
             try:
                 await (feature.clear(ctx) if group else feature.erase(ctx.person))
             except Problem as problem:  # the rest must go all the same
-                remains.append(str(problem))
+                remains.append(translated(problem))
         # Once more, for a turn that began in the meantime.
         await end_turns(
             ctx,
@@ -129,7 +130,7 @@ class Erase(Feature):
             audit.record(ctx, "admin", "erase oneself in a group" if group else "erase oneself"),
             place=place,
         )
-        return " ".join(["Erased.", *remains])
+        return " ".join([tr("Erased."), *remains])
 
 
 async def _posts(ctx: Context, group: Scope, account: str) -> AsyncIterator[str]:

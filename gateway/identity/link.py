@@ -14,6 +14,7 @@ from agent_core.turn.origin import LOCAL_OWNER, Account
 from agent_core.turn.policy import Policy
 from agent_core.turn.rights import look_again
 from agent_core.turn.scope import Scope
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import digest, escaped
 from gateway.identity import holdings
 from gateway.identity.erase import end_turns
@@ -21,6 +22,8 @@ from gateway.identity.people import People, direct_chat, is_local, new_account, 
 
 CODE_SECONDS = 600
 MAX_TRIES, TRIES_SECONDS = 5, 3600
+REDIRECTED = N_("The schedules made from `{account}` now come to the account that issued the code.")
+DELETED = N_("The schedules made from `{account}` were deleted.")
 
 
 def _own_person(account: str) -> str:
@@ -73,29 +76,33 @@ class Link(Feature):
         code = arguments.strip("`'\"*. ").upper()
         if ctx.room.group:
             await ctx.commit(self._codes.delete(digest(code)))  # others have seen it
-            raise Problem("/link works only in a direct message. A code shown here is void.")
+            raise Problem(tr("/link works only in a direct message. A code shown here is void."))
         return await self._redeem(ctx, code) if code else await self._issue(ctx)
 
     async def _issue(self, ctx: Context) -> str:
         code = new_code()
         offer = {"account": ctx.actor.account, "person": ctx.person, "at": time.time()}
         await ctx.commit(self._codes.put(digest(code), offer, CODE_SECONDS))
-        rights = " **It also becomes an owner.**" if ctx.person == LOCAL_OWNER else ""
-        return (
-            f"Within ten minutes, send me `/link {code}` in a direct message from your other "
+        how = tr(
+            "Within ten minutes, send me `/link {code}` in a direct message from your other "
             "account.\n\nGive the code to nobody else: the account that sends it shares your "
-            f"memories, conversations, files and budget.{rights}"
+            "memories, conversations, files and budget.",
+            code=code,
         )
+        rights = tr("**It also becomes an owner.**") if ctx.person == LOCAL_OWNER else ""
+        return joined(" ", [how, rights])
 
     async def _redeem(self, ctx: Context, code: str) -> str:
         account, people, now = ctx.actor.account, self._people, time.time()
         if is_local(account):
-            raise Problem("Do it the other way round: send /link here, and the code from there.")
+            raise Problem(
+                tr("Do it the other way round: send /link here, and the code from there.")
+            )
         if ctx.person != _own_person(account):
-            raise Problem("This account is linked already. /unlink undoes that.")
+            raise Problem(tr("This account is linked already. /unlink undoes that."))
         tries = [at for at in await self._tries.get(account) or () if at > now - TRIES_SECONDS]
         if len(tries) >= MAX_TRIES:
-            raise Problem("Too many wrong codes. Try again in an hour.")
+            raise Problem(tr("Too many wrong codes. Try again in an hour."))
         if offer := await self._codes.get(digest(code)):
             record = await people.record(offer["account"])
             issuer = await people.identify(offer["account"], record)
@@ -103,17 +110,25 @@ class Link(Feature):
                 offer = None
         if not offer or issuer.person != offer["person"]:
             await ctx.commit(self._tries.put(account, [*tries, now], TRIES_SECONDS))
-            raise Problem("That code is unknown or has expired. Send /link from the other account.")
+            raise Problem(
+                tr("That code is unknown or has expired. Send /link from the other account.")
+            )
         if issuer.person == ctx.person:
-            raise Problem("Send that code from your other account.")
+            raise Problem(tr("Send that code from your other account."))
         if ctx.policy.admin and issuer.role != "owner":
             raise Problem(
-                "That would hand an owner's data to a member's account. If both are yours, send "
-                "/link here, and the code from there."
+                tr(
+                    "That would hand an owner's data to a member's account. If both are yours, "
+                    "send "
+                    "/link here, and the code from there."
+                )
             )
         for feature in self.agent.features.all:
             await feature.before_merge(ctx.person, issuer.person)
-        told = f"`{account}` is now linked to you. If that is not you, send `/unlink {account}`."
+        told = tr(
+            "`{account}` is now linked to you. If that is not you, send `/unlink {account}`.",
+            account=account,
+        )
         limit = await self._stricter_limit(ctx.person, issuer.person)
         await self._join(
             ctx,
@@ -125,9 +140,10 @@ class Link(Feature):
             *(() if issuer.role == "owner" else limit),
         )
         named = f"`{offer['account']}` {escaped(record['name'])}".rstrip()
-        return (
-            f"Linked to {named}. Both accounts now share their memories, conversations and "
-            "budget. /unlink parts them."
+        return tr(
+            "Linked to {account}. Both accounts now share their memories, conversations and "
+            "budget. /unlink parts them.",
+            account=named,
         )
 
     async def _stricter_limit(self, source: str, target: str) -> list[Op]:
@@ -149,7 +165,9 @@ class Link(Feature):
         if record["person"] != person or (await self._people.accounts_of(person)).keys() - {
             account
         }:
-            raise Problem(f"`{account}` is linked to others. Send /unlink from it first.")
+            raise Problem(
+                tr("`{account}` is linked to others. Send /unlink from it first.", account=account)
+            )
         # The job finishes the move if this process dies in the middle of it.
         key, move = f"link {account}", {"account": account, "into": into}
         try:
@@ -168,7 +186,7 @@ class Link(Feature):
                 ),
             )
         except Conflict:
-            raise Problem("That code has just been used, or the account has changed.") from None
+            raise Problem(tr("That code has just been used, or the account has changed.")) from None
         await self.move(ctx, move)
         await ctx.commit(ops.cancel_timer(key))
 
@@ -194,19 +212,21 @@ class Link(Feature):
     @command("unlink", "Part this account, or the one you name, from your others", private=True)
     async def unlink(self, ctx: Context, arguments: str) -> str:
         accounts, here = await self._people.accounts_of(ctx.person), ctx.actor.account
-        joined = [account for account in accounts if _own_person(account) != ctx.person]
-        if not joined:
-            raise Problem("No other account is linked to this one.")
-        account = arguments.strip("` ") or (here if here in joined or joined[1:] else joined[0])
-        if account not in joined:
-            choices = ", ".join(f"`/unlink {name}`" for name in joined)
-            raise Problem(f"Name the account to part from: {choices}.")
+        linked = [account for account in accounts if _own_person(account) != ctx.person]
+        if not linked:
+            raise Problem(tr("No other account is linked to this one."))
+        account = arguments.strip("` ") or (here if here in linked or linked[1:] else linked[0])
+        if account not in linked:
+            choices = ", ".join(f"`/unlink {name}`" for name in linked)
+            raise Problem(tr("Name the account to part from: {choices}.", choices=choices))
         note = await self.part(ctx, account)
-        return (
-            f"Unlinked `{account}`. The memories and conversations stay with the account that "
+        done = tr(
+            "Unlinked `{account}`. The memories and conversations stay with the account that "
             "issued the code. What you spent together this month still counts against each "
-            f"account's budget. {note}"
-        ).rstrip()
+            "account's budget.",
+            account=account,
+        )
+        return joined(" ", [done, note])
 
     async def part(self, ctx: Context, account: str) -> str:
         """Make a linked account its own person again. Returns what became of its schedules."""
@@ -218,14 +238,14 @@ class Link(Feature):
         )
         home = EDITOR if person == LOCAL_OWNER else next(issuers, None)
         steps = await self._schedules.redirect(person, account, home)
-        fate = "now come to the account that issued the code" if home else "were deleted"
-        note = f"The schedules made from `{account}` {fate}." if steps else ""
+        fate = REDIRECTED if home else DELETED
+        note = tr(fate, account=account) if steps else ""
         steps += await self._schedules.hand_over_fired(person, account, leaver)
         if note and home and home not in (EDITOR, ctx.origin):
             steps.append(entries.notice(home, note))
         if account != ctx.actor.account:
-            told = f"This account is no longer linked, and starts afresh. {note}"
-            steps += _tell(account, record, told.rstrip())
+            told = tr("This account is no longer linked, and starts afresh.")
+            steps += _tell(account, record, joined(" ", [told, note]))
         if not ctx.policy.admin:
             steps += await self._stricter_limit(person, leaver)
         await ctx.commit(

@@ -16,6 +16,7 @@ from agent_core.turn.origin import ACCOUNTS
 from agent_core.turn.policy import WIDEST, Policy
 from agent_core.turn.profile import MODERATOR, ProfileFiles
 from agent_core.turn.rights import look_again
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import escaped, one_line
 from agent_core.util.tool_names import among
 from gateway.identity import holdings
@@ -23,7 +24,7 @@ from gateway.identity.holdings import PROFILES, Holding
 from gateway.identity.people import is_local, new_account
 
 MAX_LISTED = 100
-USAGE = (
+USAGE = N_(
     "`/profile NAME` gives one to this group, and `/profile WHO NAME` to a person, or to a "
     "Discord role that you mention. Add `server` for all of a server's groups. `off` in place of "
     "the name takes them all away, and after the name that one."
@@ -59,7 +60,9 @@ class Profiles(Feature):
         if not (words := arguments[:300].replace("`", " ").split()):
             return await self._show(ctx)
         if not ctx.policy.admin:
-            raise Problem("Only an owner can change a profile. Send /profile alone to see yours.")
+            raise Problem(
+                tr("Only an owner can change a profile. Send /profile alone to see yours.")
+            )
 
         def take(*wanted: str) -> bool:
             found = [word for word in words if word.lower() in wanted]
@@ -78,22 +81,29 @@ class Profiles(Feature):
         elif off:
             name = ""
         else:
-            unknown = f"There is no profile named {escaped(one_line(name, 40))}. " * bool(name)
-            raise Problem(f"{unknown}{self._on_offer()}\n\n{USAGE}")
+            unknown = tr("There is no profile named {name}.", name=escaped(one_line(name, 40)))
+            offer = joined(" ", [unknown if name else "", self._on_offer()])
+            raise Problem(joined("\n\n", [offer, USAGE]))
         if wide and len(ctx.turn.groups) < 2:
-            raise Problem("This chat is in no server or workspace. Leave that word out.")
+            raise Problem(tr("This chat is in no server or workspace. Leave that word out."))
         here = ctx.turn.groups[0 if wide else -1] if ctx.room.group else ""
         holder = await self._holder(ctx, " ".join(words), here)
         if off:
             return await self._change(ctx, holder, here, name, None)
         if fault := self.files.get(name).fault:
             raise Problem(
-                f"The profile {escaped(name)} has a mistake, so I did not give it. {fault}"
+                tr(
+                    "The profile {name} has a mistake, so I did not give it. {fault}",
+                    name=escaped(name),
+                    fault=fault,
+                )
             )
         if name == MODERATOR and (not here or holder == here):
-            raise Problem("Send `/profile WHO moderator` in the group that they are to moderate.")
+            raise Problem(
+                tr("Send `/profile WHO moderator` in the group that they are to moderate.")
+            )
         if name != MODERATOR and wide and holder != here:
-            raise Problem("A person's profile goes everywhere with them. Leave `server` out.")
+            raise Problem(tr("A person's profile goes everywhere with them. Leave `server` out."))
         within = here if name == MODERATOR else ""
         given = Holding(name=name, to=holder, within=within, inherited=False)
         return await self._change(ctx, holder, here, name, given)
@@ -105,7 +115,7 @@ class Profiles(Feature):
             return await account_named(ctx, who)
         if not here:
             raise Problem(
-                "Name the person, as in `/profile telegram:42 child`, or send this in a group."
+                tr("Name the person, as in `/profile telegram:42 child`, or send this in a group.")
             )
         return here
 
@@ -135,23 +145,33 @@ class Profiles(Feature):
         gone = sorted({one["name"] for one in old or () if goes(one)} - {given and name})
         who = await self._called(ctx, holder)
         if not given:
-            return f"{who} no longer has {_names(gone)}." if gone else f"{who} had no such profile."
+            if not gone:
+                return tr("{who} had no such profile.", who=who)
+            return tr("{who} no longer has {profiles}.", who=who, profiles=_names(gone))
         if given["within"]:
-            where = "here" if here == ctx.room.id else "in all of this server's groups"
-            return f"{who} is now a moderator {where}."
-        instead = f", in place of {_names(gone)}" if gone else ""
+            if here == ctx.room.id:
+                return tr("{who} is now a moderator here.", who=who)
+            return tr("{who} is now a moderator in all of this server's groups.", who=who)
+        done = tr("{who} now has the profile `{name}`.", who=who, name=name)
+        if gone:
+            done = tr(
+                "{who} now has the profile `{name}`, in place of {profiles}.",
+                who=who,
+                name=name,
+                profiles=_names(gone),
+            )
         seen = known or is_local(holder) or holder in (*ctx.turn.groups, *ctx.turn.mentions)
-        seen = seen or await member_here(ctx, holder)
-        aside = "" if seen else " No account with that id has written yet, so check it."
-        return f"{who} now has the profile {_names([name])}{instead}.{aside}"
+        if seen or await member_here(ctx, holder):
+            return done
+        return joined(" ", [done, tr("No account with that id has written yet, so check it.")])
 
     async def _called(self, ctx: Context, holder: str) -> str:
         if ctx.room.group and holder in ctx.turn.groups:
-            return "This group" if holder == ctx.room.id else "This server"
+            return tr("This group") if holder == ctx.room.id else tr("This server")
         return await label_of(ctx, holder)
 
     def _on_offer(self) -> str:
-        return f"The profiles are {_names(self.files.names()[:MAX_LISTED])}."
+        return tr("The profiles are {profiles}.", profiles=_names(self.files.names()[:MAX_LISTED]))
 
     async def _show(self, ctx: Context) -> str:
         parts = [_described(ctx.policy)]
@@ -161,20 +181,31 @@ class Profiles(Feature):
         faults = self.files.faults(one["name"] for one in held)
         if ctx.policy.privileged:
             lines = [await self._line(ctx, one) for one in held[:MAX_LISTED]]
-            more = [f"- and {len(held) - MAX_LISTED:,} more"] if held[MAX_LISTED:] else []
-            parts.append("\n".join(lines + more))
+            if held[MAX_LISTED:]:
+                lines.append("- " + tr("and {count:,} more", count=len(held) - MAX_LISTED))
+            parts.append("\n".join(lines))
         else:  # a mistake may quote a path, and a group need not know who has what
-            faults = dict.fromkeys(faults, "Send me /profile directly to see it.")
+            faults = dict.fromkeys(faults, tr("Send me /profile directly to see it."))
         parts += [
-            f"⚠️ {_names([name])} has a mistake, so its holders get no answers. {fault}"
+            "⚠️ "
+            + tr(
+                "`{name}` has a mistake, so its holders get no answers. {fault}",
+                name=name,
+                fault=fault,
+            )
             for name, fault in list(faults.items())[:MAX_LISTED]
         ]
-        return "\n\n".join(filter(None, [*parts, self._on_offer(), USAGE]))
+        return joined("\n\n", [*parts, self._on_offer(), USAGE])
 
     async def _line(self, ctx: Context, one: Holding) -> str:
-        where = f" in {await self._called(ctx, one['within'])}" if one["within"] else ""
-        who = f"{'Once linked to ' * one['inherited']}{await self._called(ctx, one['to'])}"
-        return f"- {who}: {_names([one['name']])}{where}"
+        who, what = await self._called(ctx, one["to"]), _names([one["name"]])
+        if one["inherited"]:
+            who = tr("Once linked to {account}", account=who)
+        if one["within"]:
+            what = tr(
+                "{profile} in {group}", profile=what, group=await self._called(ctx, one["within"])
+            )
+        return f"- {who}: {what}"
 
 
 def _names(names: list[str] | tuple[str, ...]) -> str:
@@ -183,8 +214,8 @@ def _names(names: list[str] | tuple[str, ...]) -> str:
 
 def _described(policy: Policy) -> str:
     if not policy.profiles:
-        return "No profile applies to you here."
-    head = f"Profiles that apply to you here: {_names(policy.profiles)}."
+        return tr("No profile applies to you here.")
+    head = tr("Profiles that apply to you here: {profiles}.", profiles=_names(policy.profiles))
     if policy.faults:
-        return f"{head} One has a mistake, so I cannot answer until an owner mends it."
-    return f"{head} /tools, /model and /budget show what is open to you."
+        return f"{head} " + tr("One has a mistake, so I cannot answer until an owner mends it.")
+    return f"{head} " + tr("/tools, /model and /budget show what is open to you.")

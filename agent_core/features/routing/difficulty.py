@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from agent_core.features.routing import vocabulary
+from agent_core.util.language import N_
 from agent_core.util.words import words
 
 SMALL_TALK, ORDINARY, HARD = range(3)
@@ -29,12 +30,12 @@ def judge(text: str) -> tuple[int, str]:
     terms = {*found, *(() if sample.isascii() else vocabulary.CHINESE_TERM.findall(sample))}
     points = sum(vocabulary.WEIGHTS[term] for term in terms & vocabulary.WEIGHTS.keys())
     if not points and len(found) <= MAX_CHAT_WORDS and len(text) < 200 and _is_small_talk(sample):
-        return SMALL_TALK, "it looked like small talk"
+        return SMALL_TALK, N_("it looked like small talk")
     points += sum(len(text) > length for length in LONG)
     points += sum(worth for worth, sign in _SIGNS if sign.search(sample))
     if points >= 3:
-        return HARD, "it looked like hard work"
-    return ORDINARY, "it looked like ordinary work"
+        return HARD, N_("it looked like hard work")
+    return ORDINARY, N_("it looked like ordinary work")
 
 
 def judge_with_quotes(text: str, notes: Iterable[str]) -> tuple[int, str]:
@@ -52,7 +53,9 @@ def judge_with_quotes(text: str, notes: Iterable[str]) -> tuple[int, str]:
     if words(text[:400]) and not refers_back(text, level, recent=False):
         quoted = min(quoted, ORDINARY)
     return (
-        (quoted, "the text that it quoted looked like work") if quoted > level else (level, reason)
+        (quoted, N_("the text that it quoted looked like work"))
+        if quoted > level
+        else (level, reason)
     )
 
 

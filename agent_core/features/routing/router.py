@@ -23,6 +23,7 @@ from agent_core.privacy.label import make_private
 from agent_core.store.ops import encode
 from agent_core.turn.policy import Policy
 from agent_core.turn.state import State
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import tokens
 
 #: By difficulty: the tokens of a usual answer, and the turns in which a switch must save money.
@@ -72,18 +73,21 @@ class Router(Feature):
     async def before_turn(self, ctx: Context, question: Question) -> None:
         turn, choice = ctx.turn, self.choice(ctx)
         if turn.private:
-            turn.model, turn.reason = LOCAL, "the turn was private"
+            turn.model, turn.reason = LOCAL, N_("the turn was private")
         elif turn.model:
             await self.before_resume(ctx)
-            turn.reason = turn.reason or "the task named it"
+            turn.reason = turn.reason or N_("the task named it")
         elif choice != AUTO:
             pinned = choice == ctx.prefs.get("model")
-            turn.model, turn.reason = choice, "you pinned it" if pinned else "the owner set it"
+            turn.model, turn.reason = (
+                choice,
+                N_("you pinned it") if pinned else N_("the owner set it"),
+            )
         if not (state := turn.state) or turn.private:
             return
         if state.model == LOCAL and not turn.unattended and is_assent(question.text):
             # The cloud has not seen what is being agreed to, and would take it for something else.
-            turn.model, turn.reason = LOCAL, "it went on with a private turn"
+            turn.model, turn.reason = LOCAL, N_("it went on with a private turn")
         elif not turn.model:
             turn.model, turn.reason = self._route(ctx, state, question)
         if turn.model == LOCAL:
@@ -97,27 +101,28 @@ class Router(Feature):
                 make_private(ctx)
 
     def _route(self, ctx: Context, state: State, question: Question) -> tuple[str, str]:
+        """The model and the reason, which is stored in English with one clause on each line."""
         # A job's earlier reports, and the names of a person's groups, say nothing about the task.
         notes = () if ctx.turn.unattended else question.notes
         quotes = [note for note in notes if not note.startswith(f'<data from="{GROUP_NAMES}"')]
         level, reason = judge_with_quotes(question.text, quotes)
         if level == SMALL_TALK and (question.attachments or question.blocks):
-            level, reason = ORDINARY, "it came with a file"
+            level, reason = ORDINARY, N_("it came with a file")
         last = state.model if state.model != LOCAL else ""
         if not ctx.turn.unattended:
             # A "thanks" within a task goes to Haiku, so the task's own difficulty is stored.
             task, at = state.cloud.told.get("task") or (tier(last) if last else 0, state.updated)
             now, own = time.time(), level
             if task > level and refers_back(question.text, level, recent=now - at < TASK_SECONDS):
-                level, reason = task, "it followed up on the task before"
+                level, reason = task, N_("it followed up on the task before")
             works = own != SMALL_TALK or is_assent(question.text)
             state.cloud.told["task"] = (level, now) if works else (task, at)
         model = self.nearest_allowed(ctx, LADDER[level])
         if model != LADDER[level]:
-            reason += ", and this is the nearest model that the owner allows"
+            reason += "\n" + N_("and this is the nearest model that the owner allows")
         may_stay = last in LADDER and tier(last) > level and self.nearest_allowed(ctx, last) == last
         if may_stay and model != LOCAL and _staying_pays(state, model, level):
-            return last, f"{reason}, but leaving this model's cache would have cost more"
+            return last, f"{reason}\n" + N_("but leaving this model's cache would have cost more")
         return model, reason
 
     @command(
@@ -130,7 +135,7 @@ class Router(Feature):
         usual = (*(ctx.policy.models or self._members), *_SHORT_NAMES, LOCAL)
         shown = [name for name in allowed if name in usual]
         names = ", ".join(f"`{_SHORT_NAMES.get(name, name)}`" for name in dict.fromkeys(shown))
-        offer = f"Pin one with /model and {names}; `/model auto` removes the pin."
+        offer = tr("Pin one with /model and {names}; `/model auto` removes the pin.", names=names)
         if asked in ("", "status", "list"):
             return f"{self._describe(ctx, (await Conversation.current(ctx)).state)}\n\n{offer}"
         if asked in (AUTO, "default", "reset", "off"):
@@ -140,42 +145,56 @@ class Router(Feature):
         spellings = (asked, f"claude-{asked}", arguments.lower())
         if not (found := [name for name in allowed if name.lower() in spellings]):
             if asked == LOCAL:
-                raise Problem("No local model is set up. The owner can set MINICLAW_LOCAL_MODEL.")
+                raise Problem(
+                    tr("No local model is set up. The owner can set MINICLAW_LOCAL_MODEL.")
+                )
             if asked in MODELS:
-                raise Problem(f"The owner does not allow that model. {offer}")
-            raise Problem(f"I know no such model. {offer}")
+                raise Problem(joined(" ", [tr("The owner does not allow that model."), offer]))
+            raise Problem(joined(" ", [tr("I know no such model."), offer]))
         await ctx.prefer(model=found[0])
         return self._describe(ctx, State())
 
     def _describe(self, ctx: Context, state: State) -> str:
         choice, pin = self.choice(ctx), ctx.prefs.get("model")
-        how = (
-            "by difficulty" if choice == AUTO else "pinned" if choice == pin else "set by the owner"
-        )
-        line = f"**Model:** `{choice}`, {how}."
+        if choice == AUTO:
+            parts = [tr("**Model:** `{model}`, by difficulty.", model=choice)]
+        elif choice == pin:
+            parts = [tr("**Model:** `{model}`, pinned.", model=choice)]
+        else:
+            parts = [tr("**Model:** `{model}`, set by the owner.", model=choice)]
         if pin and pin != choice:
-            line += f" Your pin on `{pin}` has lapsed, as the owner no longer allows it."
-        if state.model:
+            parts.append(
+                tr("Your pin on `{model}` has lapsed, as the owner no longer allows it.", model=pin)
+            )
+        if model := state.model:
             # A tool's result can move a turn to the local model after it was routed.
-            reason = "the turn was private" if state.model == LOCAL else state.reason
-            line += f" The last answer came from `{state.model}`{reason and ': '}{reason}."
-        return line
+            reason = N_("the turn was private") if model == LOCAL else state.reason
+            why = joined(", ", map(tr, reason.splitlines()))
+            parts.append(
+                tr("The last answer came from `{model}`: {why}.", model=model, why=why)
+                if why
+                else tr("The last answer came from `{model}`.", model=model)
+            )
+        return joined(" ", parts)
 
     async def status(self, ctx: Context) -> str:
         state, prompt = (await Conversation.current(ctx)).state, self._prompt(ctx)
         view = state.view(private=state.model == LOCAL)
         parts = {
-            "instructions": tokens(prompt.system),
-            "tools": tokens(encode(prompt.toolbox.specs)),
-            "summary": tokens(view.summary),
+            N_("instructions {count:,}"): tokens(prompt.system),
+            N_("tools {count:,}"): tokens(encode(prompt.toolbox.specs)),
+            N_("summary {count:,}"): tokens(view.summary),
         }
         most = self.agent.settings.summarise_at(view is state.local)
-        parts["messages"] = max(0, min(view.tokens, 10**6) - sum(parts.values()))
-        filling = ", ".join(f"{name} {count:,}" for name, count in parts.items() if count)
-        return (
-            f"{self._describe(ctx, state)}\n\n**Context:** about {sum(parts.values()):,} tokens "
-            f"({filling}). It is summarised at {most:,}."
+        parts[N_("messages {count:,}")] = max(0, min(view.tokens, 10**6) - sum(parts.values()))
+        filling = ", ".join(tr(part, count=count) for part, count in parts.items() if count)
+        context = tr(
+            "**Context:** about {total:,} tokens ({parts}). It is summarised at {most:,}.",
+            total=sum(parts.values()),
+            parts=filling,
+            most=most,
         )
+        return f"{self._describe(ctx, state)}\n\n{context}"
 
 
 def _staying_pays(state: State, other: str, level: int) -> bool:

@@ -5,12 +5,14 @@ from agent_core.context import Context, Prefs
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
 from agent_core.features.routing.router import Router
+from agent_core.util.language import N_, tr
 
 LEVELS = ("on", "off", *THINKING_BUDGETS)
-USAGE = (
-    f"Send /think with {', '.join(LEVELS)} or default to set how hard I think, "
-    "and with show or hide to see it or not."
+USAGE = N_(
+    "Send /think with {levels} or `default` to set how hard I think, and with `show` or `hide` to "
+    "see it or not."
 )
+SHOWN, HIDDEN = N_("Thinking: **{level}**, shown."), N_("Thinking: **{level}**, hidden.")
 
 
 class Thinking(Feature):
@@ -24,34 +26,42 @@ class Thinking(Feature):
         repeatable=True,
     )
     async def think(self, ctx: Context, arguments: str) -> str:
-        choices = Prefs()
+        choices, usage = Prefs(), tr(USAGE, levels=", ".join(f"`{level}`" for level in LEVELS))
         for word in arguments.lower().split():
             if word in (*LEVELS, "default"):
                 choices["think"] = word if word in LEVELS else ""
             elif word in ("show", "hide"):
                 choices["show_thinking"] = word == "show"
             elif word != "status":
-                raise Problem(USAGE)
+                raise Problem(usage)
         if choices:
             await ctx.prefer(**choices)
         level = ctx.prefs.get("think", "")
-        seen = "shown" if ctx.prefs.get("show_thinking") else "hidden"
         models = self._router.candidates(ctx)
-        lines = [f"- `{model}` {self._effect(model, level)}." for model in models]
-        head = f"Thinking: **{level or 'default'}**, {seen}."
-        return "\n".join([head, "", *lines, *([] if choices else ["", USAGE])])
+        lines = [f"- {self._effect(model, level)}" for model in models]
+        seen = SHOWN if ctx.prefs.get("show_thinking") else HIDDEN
+        head = tr(seen, level=level or "default")
+        return "\n".join([head, "", *lines, *([] if choices else ["", usage])])
 
     def _effect(self, name: str, level: str) -> str:
         """What this level does to a model, going by the fields that a request would have."""
         if not is_claude(name):
-            return "is not affected: its own server decides"
+            return tr("`{model}` is not affected: its own server decides.", model=name)
         model = describe(name)
         fields = model.thinking(level, False, min(self.agent.settings.max_tokens, model.max_output))
         thinking = fields.get("thinking", {})
         if "output_config" in fields:
-            effort = f"thinks at {fields['output_config']['effort']} effort"
-            return f"cannot turn thinking off, so it {effort}" if level == "off" else effort
+            effort = fields["output_config"]["effort"]
+            if level == "off":
+                return tr(
+                    "`{model}` cannot turn thinking off, so it thinks at {effort} effort.",
+                    model=name,
+                    effort=effort,
+                )
+            return tr("`{model}` thinks at {effort} effort.", model=name, effort=effort)
         if "budget_tokens" in thinking:
-            return f"thinks for up to {thinking['budget_tokens']:,} tokens"
-        thinks = thinking["type"] == "adaptive" if thinking else model.thinks_unasked
-        return "thinks as much as it finds useful" if thinks else "does not think"
+            most = thinking["budget_tokens"]
+            return tr("`{model}` thinks for up to {most:,} tokens.", model=name, most=most)
+        if thinking["type"] == "adaptive" if thinking else model.thinks_unasked:
+            return tr("`{model}` thinks as much as it finds useful.", model=name)
+        return tr("`{model}` does not think.", model=name)

@@ -13,6 +13,7 @@ from agent_core.model.think_tags import ThinkTags
 from agent_core.settings import AgentSettings
 from agent_core.store.ops import encode
 from agent_core.turn.events import Listener
+from agent_core.util.language import joined, tr
 from agent_core.util.text import tokens
 
 STALL_SECONDS = 600  # a small machine can take minutes to read a long prompt
@@ -32,7 +33,8 @@ class Local(Anthropic):
         limit = min(max_tokens, self._context // 4)
         room = self._context - limit - tokens(request.system + encode(request.tools))
         if not (messages := fit(request.messages, request.own, room)):
-            raise TooLong(f"{TOO_LONG} The owner can raise MINICLAW_LOCAL_CONTEXT.")
+            fix = tr("The owner can raise MINICLAW_LOCAL_CONTEXT.")
+            raise TooLong(joined(" ", [TOO_LONG, fix]))
         request.cut = messages is not request.messages
         return to_json(plain_body(request, limit) | {"model": self._name, "messages": messages})
 
@@ -54,7 +56,9 @@ class Local(Anthropic):
 def connect(settings: AgentSettings) -> Local:
     if not settings.local_model:
         raise ModelFailed(
-            "That is for the local model, and none is set up, so it was sent nowhere. "
-            "The owner can set MINICLAW_LOCAL_MODEL and MINICLAW_LOCAL_URL."
+            tr(
+                "That is for the local model, and none is set up, so it was sent nowhere. "
+                "The owner can set MINICLAW_LOCAL_MODEL and MINICLAW_LOCAL_URL."
+            )
         )
     return Local(settings)
