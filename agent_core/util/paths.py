@@ -144,4 +144,4 @@ def remove(paths: list[Path], trash_in: Path) -> None:
         if not subprocess.run(["rm", "-rf", trash], stderr=subprocess.DEVNULL).returncode:
             return
         time.sleep(0.25)
-    raise Problem(f"Some files could not be deleted. Remove {trash} by hand.")
+    raise Problem(tr("Some files could not be deleted. Remove {folder} by hand.", folder=trash))
