@@ -21,7 +21,7 @@ HEAD_SECONDS = 30
 _HOP_HEADERS = re.compile(rb"(?im)^(?:connection|keep-alive|proxy-[\w-]+|host):.*\n")
 
 
-class Refused(Exception):
+class Denied(Exception):
     """The client is answered with this status and these words."""
 
     def __init__(self, why: str, status: int = 403) -> None:
@@ -35,7 +35,7 @@ class Connection:
 
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
-    count: Callable[[int], None]  # raises Refused once the job has moved too many bytes
+    count: Callable[[int], None]  # raises Denied once the job has moved too many bytes
     method: str = ""
     host: str = ""
     port: int = 0
@@ -75,7 +75,7 @@ class Connection:
                 while data := await self.reader.read(2**16):
                     await send(data)
                 writer.write_eof()
-            except (OSError, Refused, NotImplementedError):  # the last: TLS to a proxy
+            except (OSError, Denied, NotImplementedError):  # the last: TLS to a proxy
                 writer.transport.abort()
 
         uploading = None
@@ -104,7 +104,7 @@ def _closing(head: bytes) -> bytes:
 
 
 class Proxy:
-    """`rule` raises Refused, or serves a connection. `record` is told of each when it has ended."""
+    """`rule` raises Denied, or serves a connection. `record` is told of each when it has ended."""
 
     def __init__(
         self,
@@ -133,7 +133,7 @@ class Proxy:
         self._bytes += size
         if self._bytes > self._megabytes * 2**20:
             self.faults[why := f"The network allows {self._megabytes} MB at a go."] = None
-            raise Refused(why)
+            raise Denied(why)
 
     async def _handle(self, client: socket.socket) -> None:
         reader, writer = await asyncio.open_connection(sock=client)
@@ -143,7 +143,7 @@ class Proxy:
             await _read_request(one)
             self._count(0)
             await self._rule(one)
-        except Refused as why:
+        except Denied as why:
             one.outcome = "refused" if why.status == 403 else "failed"
             if why.status != 404:
                 self.faults[str(why)] = None
@@ -173,4 +173,4 @@ async def _read_request(one: Connection) -> None:
                 one.method, one.host, one.port = words[1], host.strip("[]"), port
                 one.path = (url.path or "/") + f"?{url.query}" * bool(url.query)
                 return
-    raise Refused("The proxy takes CONNECT, or a full http:// address.", 400)
+    raise Denied("The proxy takes CONNECT, or a full http:// address.", 400)

@@ -16,7 +16,7 @@ from subprocess import PIPE, STDOUT
 from agent_core.errors import Problem
 from agent_core.sandbox.listener import own_python
 from agent_core.sandbox.packages import FOLDER, RECORD, SHARED, USUAL, find_layer, python_mark
-from agent_core.sandbox.proxy import Connection, Proxy, Refused
+from agent_core.sandbox.proxy import Connection, Denied, Proxy
 from agent_core.util import paths
 from agent_core.util.masking import Masker
 from agent_core.util.text import one_line
@@ -157,7 +157,7 @@ async def _proxies(settings: Settings) -> AsyncIterator[dict[str, str]]:
         try:
             return await one.relay(await open_tunnel(proxy, one.host, one.port))
         except NoTunnel as error:
-            raise Refused(str(error), 502) from None
+            raise Denied(str(error), 502) from None
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -244,21 +244,25 @@ class Skills(Feature):
     @command("skills", "List the skills; words narrow the list", repeatable=True)
     async def list_skills(self, ctx: Context, arguments: str) -> str:
         skills = _matching(await self.listing(ctx.policy), arguments)
-        lines = [
-            f"- **{escaped(skill.name)}**: {escaped(one_line(skill.description, 150))}"
-            + ("" if skill.for_model else f" (begin a message with `${skill.name}` to use it)")
-            for skill in skills[:MAX_LISTED]
-        ]
+        lines = []
+        for skill in skills[:MAX_LISTED]:
+            lines.append(
+                f"- **{escaped(skill.name)}**: {escaped(one_line(skill.description, 150))}"
+            )
+            if not skill.for_model:
+                lines[-1] += " " + tr("(begin a message with `${name}` to use it)", name=skill.name)
         if len(skills) > MAX_LISTED:
-            lines.append(f"- and {len(skills) - MAX_LISTED} more. Add a word to narrow the list.")
+            more = len(skills) - MAX_LISTED
+            lines.append("- " + tr("and {count} more. Add a word to narrow the list.", count=more))
         if not lines:
-            empty = (
+            empty = tr(
                 "There are no skills yet. Each is a `skills/<name>/SKILL.md` in the home folder."
             )
-            lines = ["No skill matches." if arguments else empty, ""]
+            lines = [tr("No skill matches.") if arguments else empty, ""]
         for path, why in islice(self.faults(ctx.policy).items(), MAX_LISTED):
             name = encodable("/".join(Path(path).parts[-2:]))
-            lines.append(escaped(f"- Skipped {name}. {why.replace(path, 'It')}"))
+            skipped = tr("Skipped {name}. {why}", name=name, why=why.replace(path, "It"))
+            lines.append(escaped(f"- {skipped}"))
         return "\n".join(lines)
 
     async def status(self, ctx: Context) -> str:

@@ -15,7 +15,7 @@ from agent_core.features.tools.settings import ToolSettings
 from agent_core.features.tools.web import address_guard
 from agent_core.loop.agent import is_named
 from agent_core.sandbox import Sandbox
-from agent_core.sandbox.proxy import Connection, Proxy, Refused
+from agent_core.sandbox.proxy import Connection, Denied, Proxy
 from agent_core.tool import Call
 from agent_core.turn.policy import Policy
 from agent_core.turn.profile import OWNER
@@ -44,7 +44,9 @@ def hosts_in(given: object) -> list[str]:
         hosts = [read_host(str(item)) for item in given]
         if all(host and "*" not in host for host in hosts):
             return hosts
-    raise Problem(f"`hosts` lists up to {MAX_HOSTS} names, such as example.org or example.org:81.")
+    raise Problem(
+        f"`hosts` lists up to {MAX_HOSTS} names, as in example.org or a.org:81."
+    )  # English
 
 
 class Network(Feature):
@@ -78,13 +80,13 @@ class Network(Feature):
         async def rule(one: Connection) -> None:
             nonlocal index
             if ctx.turn.private:  # another call made it so meanwhile
-                raise Refused(PRIVATE_TURN)
+                raise Denied(PRIVATE_TURN)
             if one.host == INDEX:
                 index = index or await self._index()
                 return await index.serve(one)
             if not is_listed(one.host, one.port, (*ctx.policy.hosts, *approved)):
                 host = one.authority.removesuffix(":443").removesuffix(":80")
-                raise Refused(f"{host} is closed. Name it in `hosts` to ask an owner.")
+                raise Denied(f"{host} is closed. Name it in `hosts` to ask an owner.")
             return await self.public(one)
 
         return self.proxy(ctx, rule)
@@ -109,9 +111,9 @@ class Network(Feature):
         except OSError as error:
             number = error.errno or 0  # asyncio's own words name the address
             why = os.strerror(number) if number > 0 else error.strerror or str(error) or "no answer"
-            raise Refused(f"{one.authority} could not be reached: {why}.", 502) from None
+            raise Denied(f"{one.authority} could not be reached: {why}.", 502) from None
         if not far:
-            raise Refused(f"{one.host} leads to an address that is not public.")
+            raise Denied(f"{one.host} leads to an address that is not public.")
         await one.relay(far)
 
     async def _index(self) -> "PackageIndex":

@@ -22,7 +22,7 @@ import aiohttp
 from yarl import URL
 
 from agent_core.sandbox.listener import own_python
-from agent_core.sandbox.proxy import Connection, Refused
+from agent_core.sandbox.proxy import Connection, Denied
 from agent_core.settings import AgentSettings
 
 MAX_PAGE_BYTES = 32 * 2**20
@@ -66,7 +66,7 @@ def read_pip_settings() -> PipSettings:
                 tls.load_cert_chain(identity)
             indexes = [URL(f"{url.rstrip('/')}/") for url in urls if re.match("https?://", url)]
             return PipSettings([*map(_with_login, indexes)], trusted, tls)
-    raise Refused("pip's settings cannot be read. An owner can run `pip config debug`.", 502)
+    raise Denied("pip's settings cannot be read. An owner can run `pip config debug`.", 502)
 
 
 def _with_login(index: URL) -> URL:
@@ -109,9 +109,9 @@ class PackageIndex:
     async def serve(self, one: Connection) -> None:
         asked = re.fullmatch(r"/simple/([a-z0-9][\w.-]{0,199})/([^/?]{0,300})", one.path, re.ASCII)
         if one.method != "GET" or not asked:
-            raise Refused("The package index serves only pip's downloads.")
+            raise Denied("The package index serves only pip's downloads.")
         if not self._pip.indexes:
-            raise Refused("pip has no index on the web here, so nothing can be installed.")
+            raise Denied("pip has no index on the web here, so nothing can be installed.")
         try:
             async with self._reading:
                 links, name = await self._page(asked[1], one.count), unquote(asked[2])
@@ -120,19 +120,19 @@ class PackageIndex:
                 one.answer(200, "Content-Type: text/html; charset=utf-8")
                 return await one.write(page.encode())
             if not (link := links.get(file := name.removesuffix(".metadata"))):
-                raise Refused("The package index has no such thing.", 404)
+                raise Denied("The package index has no such thing.", 404)
             async with self._get(link.url + name.removeprefix(file)) as reply:
                 if reply.status != 200:
-                    raise Refused(f"The package index answered {reply.status}.", 502)
+                    raise Denied(f"The package index answered {reply.status}.", 502)
                 length = [f"Content-Length: {reply.content_length}"] * bool(reply.content_length)
                 one.answer(200, "Content-Type: application/octet-stream", *length)
                 async for chunk in reply.content.iter_chunked(2**16):
                     await one.write(chunk)
         except aiohttp.ClientProxyConnectionError as error:
-            raise Refused(f"{error}.", 502) from None
+            raise Denied(f"{error}.", 502) from None
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:  # which quote addresses
             why = f"The package index could not be read ({type(error).__name__})."
-            raise Refused(why, 502) from None
+            raise Denied(why, 502) from None
 
     async def _page(self, project: str, count: Callable[[int], None]) -> dict[str, Link]:
         """What all the indexes have, since pip too prefers none of them."""
@@ -142,7 +142,7 @@ class PackageIndex:
         for index in self._pip.indexes:
             try:
                 links = await self._page_of(f"{index.with_user(None)}{project}/", count) | links
-            except (aiohttp.ClientError, TimeoutError, Refused) as error:
+            except (aiohttp.ClientError, TimeoutError, Denied) as error:
                 fault = error
         if fault and not links:
             raise fault
@@ -154,13 +154,13 @@ class PackageIndex:
             if reply.status == 404:
                 return {}
             if reply.status != 200:
-                raise Refused(f"The package index answered {reply.status}.", 502)
+                raise Denied(f"The package index answered {reply.status}.", 502)
             page = bytearray()
             async for chunk in reply.content.iter_chunked(2**16):
                 count(len(chunk))
                 page += chunk
                 if len(page) > MAX_PAGE_BYTES:
-                    raise Refused("The package index has too long a page for that.", 502)
+                    raise Denied("The package index has too long a page for that.", 502)
             return await asyncio.to_thread(_links, page.decode(errors="replace"), str(reply.url))
 
     @asynccontextmanager
@@ -191,7 +191,7 @@ class PackageIndex:
                     yield reply
                     return
                 address = urljoin(str(reply.url), reply.headers.get("Location", ""))
-        raise Refused("The package index redirects without end.", 502)
+        raise Denied("The package index redirects without end.", 502)
 
 
 def _basic(login: URL) -> str:

@@ -26,6 +26,7 @@ from agent_core.sandbox.proxy import Proxy
 from agent_core.tool import Call, Result, Tool, tool
 from agent_core.turn.policy import Policy
 from agent_core.util import paths
+from agent_core.util.language import tr
 from agent_core.util.masking import MASK
 from agent_core.util.text import encodable
 
@@ -106,9 +107,10 @@ class Shell(Feature):
         if (await self._sandbox.found()).fault:
             if not ctx.policy.privileged:
                 return Block("there is no sandbox, so only owners have the shell, in private.")
-            return Ask("There is no sandbox, so this command runs on the host.", command)
+            return Ask(tr("There is no sandbox, so this command runs on the host."), command)
         if self._changes_opened(ctx, command):
-            why = f"This command could change or delete data in {self._workspaces.opened(ctx)}."
+            opened = self._workspaces.opened(ctx)
+            why = tr("This command could change or delete data in {folder}.", folder=opened)
             return Ask(why, command)
         return None
 
