@@ -44,9 +44,7 @@ def hosts_in(given: object) -> list[str]:
         hosts = [read_host(str(item)) for item in given]
         if all(host and "*" not in host for host in hosts):
             return hosts
-    raise Problem(
-        f"`hosts` lists up to {MAX_HOSTS} names, as in example.org or a.org:81."
-    )  # English
+    raise Problem(f"`hosts` lists up to {MAX_HOSTS} names, as NAME or NAME:PORT.")  # English
 
 
 class Network(Feature):
