@@ -63,6 +63,10 @@ class Chat:
         """Ask the person whether `action`, shown exactly, may go ahead."""
         return False
 
+    async def ask(self, ctx: "Context", question: str) -> str | None:
+        """Post Markdown, and wait for the asker's next message here. None if none comes."""
+        return None
+
     async def send_file(self, name: str, data: bytes) -> None:
         raise Problem(tr("Files cannot be sent here."))
 

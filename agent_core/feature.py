@@ -149,6 +149,10 @@ class Feature:
         """By default, the methods marked `@tool`. Asked on every turn, so keep it cheap."""
         return self._tools
 
+    def own_tools(self, ctx: Context) -> Sequence[Tool]:
+        """This asker's alone. Make them `rare` and `unnamed`, so that all share one prompt."""
+        return ()
+
     def instructions(self, policy: Policy) -> str:
         """Lasting text for the system prompt. Asked on every turn; a change empties the cache."""
         return ""
@@ -214,6 +218,7 @@ class Features:
         self.all: list[Feature] = []
         self.commands: dict[str, Command] = {}
         self.jobs: dict[str, Job] = {}
+        self.may_ask = False  # some tool may use `Chat.ask`, so messages are checked for answers
         #: By hook, those that override it, so that a turn calls no empty one.
         self.using: defaultdict[str, list[Feature]] = defaultdict(list)
 

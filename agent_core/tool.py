@@ -50,6 +50,7 @@ class Tool:
     offline: bool = False  # its input goes nowhere else, so a private turn may use it unasked
     rare: bool = False  # only named in the request, and described on demand
     owner: bool = False  # for owners' private turns only
+    unnamed: bool = False  # a rare one that the request does not even name; see `own_tools`
     timeout: float = 120
 
     @property

@@ -90,6 +90,7 @@ class Part:
     key: str = ""  # the same on every try at this post, for platforms that drop repeats
     reply_to: str = ""  # the post that a new one is linked to, if that still exists
     mention: tuple[str, str] | None = None  # the id and name of the one person that it notifies
+    question: bool = False  # a running turn waits for the next message as its answer
 
 
 class Dialect(Protocol):

@@ -8,7 +8,9 @@ from agent_core.features.documents.adding import ManageDocuments
 from agent_core.features.documents.citing import Citing
 from agent_core.features.documents.reading import DocumentReading
 from agent_core.features.extensions.hooks import Hooks
+from agent_core.features.extensions.mcp.files import ResultFiles
 from agent_core.features.extensions.mcp.servers import McpServers
+from agent_core.features.extensions.mcp.sign_ins import SignIns
 from agent_core.features.extensions.plugins import Plugins
 from agent_core.features.extensions.skills import Skills
 from agent_core.features.groups.conversation import GroupConversation
@@ -121,6 +123,7 @@ class BuiltIn:
             *(PrivateTurns(agent), router, Thinking(agent, router), self.spending),
             # Only now is it settled whether the turn is private, on which all of these depend.
             *(SaveAttachments(agent, workspaces), group_files),
+            *(SignIns(agent, settings, self.mcp_servers), ResultFiles(agent, workspaces)),
             *(consent, Opening(agent, people, platforms, consent), Following(agent, platforms)),
             *(self.persona, self.memory, MemoryCommands(agent, self.memory, contexts.upkeep)),
             Citing(agent, self.memory.finder, profiles.files),

@@ -71,10 +71,11 @@ class Agent:
     def prompt(self, ctx: Context, system: str = "") -> Prompt:
         """The instructions and tools for this asker. `system` replaces the usual instructions."""
         policy, allowed, using = ctx.policy, ctx.tools, self.features.using
+        shared = (feature.tools(policy) for feature in using["tools"])
         tools = tuple(
             tool
-            for feature in using["tools"]
-            for tool in feature.tools(policy)
+            for offered in (*shared, *(f.own_tools(ctx) for f in using["own_tools"]))
+            for tool in offered
             if (policy.privileged or not tool.owner) and (allowed is None or tool.name in allowed)
         )
         if policy.profiles:  # nobody can be asked before a tool that the API runs

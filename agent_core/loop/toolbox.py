@@ -38,9 +38,10 @@ class Toolbox:
 
     def _more_tools(self) -> Tool:
         """Rare tools are reached through this one, so that using them never changes the prefix."""
-        names = ", ".join(tool.name for tool in self._rare[:MAX_NAMED])
-        if len(self._rare) > MAX_NAMED:
-            names += f" and {len(self._rare) - MAX_NAMED} others"
+        named = [tool.name for tool in self._rare if not tool.unnamed]
+        names = ", ".join(named[:MAX_NAMED]) or "the person's own"
+        if len(named) > MAX_NAMED:
+            names += f" and {len(named) - MAX_NAMED} others"
         about = f"Tools: {names}. Give `find` (name or keywords) to see their inputs, then `name` and `input` to run one."  # noqa: E501
         inputs = {
             "find": {"type": "string"},

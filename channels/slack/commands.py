@@ -26,6 +26,7 @@ _ARGUMENTS = {
     "profile": rf"({_ACCOUNT} )?[\w-]+",
     "revoke role unlink": rf"{_ACCOUNT}( owner| member)?",
     "schedule": r"list|add .+|(toggle|pause|resume|run|delete) \S+",
+    "signin signout": r"[\w.-]+",
     "think": r"((on|off|low|medium|high|max|default|show|hide|status)\b ?)+",
     "timezone": r"\w+/\S+|utc\S*",
 }

@@ -27,6 +27,9 @@ class Host(Protocol):
     def clean(self, text: str) -> str:
         """Without the characters that would steer a terminal."""
 
+    def may_keep(self, text: str) -> bool:
+        """Whether a typed line may go into the history file."""
+
     async def answered(self, *, everything: bool = False) -> None:
         """Return once no message waits for its answer; with `everything`, no other work either."""
 

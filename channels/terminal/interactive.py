@@ -125,7 +125,8 @@ class Interactive(Terminal):
                 if erasing := text.lower().split() == ["/erase", "yes"]:
                     self._history_file.unlink(missing_ok=True)
                     self._line.history = _history(self._history_file)
-                self._line.reset(append_to_history=not (erasing or self.is_choice(text)))
+                kept = self.host.may_keep(text) and not (erasing or self.is_choice(text))
+                self._line.reset(append_to_history=kept)
                 self._print("\n\x1b[1m› " + text.replace("\n", "\n  ") + "\x1b[0m")
                 self._spawn(self._submit(text))
 

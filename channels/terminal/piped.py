@@ -85,6 +85,8 @@ class Piped(Terminal):
         if part.buttons:
             self.tell("The next line answers: yes, always or no.")
             self._asked.set()
+        if part.question:  # a script's next line was not written as an answer to it
+            await self.say("decline")
 
     def _write(self, text: str) -> None:
         try:

@@ -23,7 +23,10 @@ class Code(CodeBlock):
     """Flush left and on the terminal's own background, so that it can be copied."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        yield Syntax(str(self.text).rstrip(), self.lexer_name, theme="ansi_dark", word_wrap=True)
+        if len((code := str(self.text).rstrip()).split()) == 1 and code.startswith("http"):
+            yield Segment(f"{code}\n")  # the terminal wraps it, so that it stays one address
+        else:
+            yield Syntax(code, self.lexer_name, theme="ansi_dark", word_wrap=True)
 
 
 class FoldedTable(TableElement):

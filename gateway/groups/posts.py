@@ -7,6 +7,7 @@ from agent_core.features.tools.attachments import safe_name
 from agent_core.groups.group import About, Member
 from agent_core.groups.transcript import Post
 from agent_core.util import sanitize
+from agent_core.util.sign_in_address import without_code
 from agent_core.util.text import clip, one_line
 from channels.base import IncomingMessage
 
@@ -24,7 +25,7 @@ def text_of(message: IncomingMessage, length: int = LONGEST_OVERHEARD) -> str:
     parts = [message.text, *(f"({source}: {words})" for source, words in message.context if words)]
     if message.unreadable:
         parts.append(f"({message.unreadable})")
-    return sanitize.clean(clip("\n".join(parts), length)).strip()
+    return without_code(sanitize.clean(clip("\n".join(parts), length))).strip()
 
 
 def post_of(message: IncomingMessage, channel: str, length: int = LONGEST_OVERHEARD) -> Post:

@@ -9,7 +9,7 @@ from agent_core.entries import Entry
 from agent_core.feature import Core
 from agent_core.store import Conflict, Op, ops
 from agent_core.turn.origin import Origin
-from agent_core.util import sanitize
+from agent_core.util import sanitize, sign_in_address
 from agent_core.util.language import N_, joined, tr
 from channels.base import IncomingMessage, TryAgain
 from gateway.config.settings import Settings
@@ -20,7 +20,7 @@ from gateway.identity.access import Access
 from gateway.identity.people import is_local, new_account
 from gateway.inbound import rates
 from gateway.inbound.reading import Refused, entry_for, is_zone, language_of
-from gateway.worker import approvals, approvers, commands
+from gateway.worker import approvals, approvers, asking, commands
 from gateway.worker.dispatcher import Dispatcher
 from gateway.worker.stops import STOPS, is_stop, stop
 
@@ -97,7 +97,7 @@ class Admission:
         who = await people.identify(account, record, [f"{self._channel}:{c}" for c in around])
         mark = [self.bookmarks.put(*message.bookmark, BOOKMARK_SECONDS)] if message.bookmark else []
         text = sanitize.clean(message.text[: self._settings.max_message_length + 1]).strip()
-        command = commands.parse(text, self._commands)
+        command = commands.parse(text := sign_in_address.as_command(text), self._commands)
         found = command and to.group and self._commands.get(command[0])
         if not (who.role or (found and found.anyone)):
             knock = [] if to.group else await self._access.knock(origin, name, language)
@@ -122,7 +122,9 @@ class Admission:
             steps += [people.accounts.expect(account, known), people.accounts.put(account, now)]
         try:
             answer = None if message.edited else approvals.read_answer(text)
-            urgent = bool(answer or (command and command[0] == "stop"))
+            may_reply = self._agent.features.may_ask and not command
+            reply = may_reply and await asking.answer(self._store, origin, message, text)
+            urgent = bool(answer or reply or (command and command[0] == "stop"))
             if not is_local(account):
                 await rates.count(
                     self._agent,
@@ -136,6 +138,9 @@ class Admission:
             if answer:
                 by = approvers.Answerer(origin, who, message.roles)
                 raise Refused(await approvals.answer(self._store, by, *answer))
+            if reply and len(message.text) <= self._settings.max_message_length:
+                steps += reply
+                raise Refused
             if not urgent and (full or self._dispatcher.queued >= self._settings.max_queued):
                 raise Refused(BUSY)
             if message.obstacle and not urgent:

@@ -14,6 +14,7 @@ from agent_core.turn.origin import Origin
 from agent_core.util import sanitize
 from agent_core.util.language import joined, tr
 from agent_core.util.masking import secret_in
+from agent_core.util.sign_in_address import without_code
 from channels.base import IncomingMessage
 from gateway.config.settings import Settings
 from gateway.groups.posts import name_of
@@ -32,7 +33,7 @@ class Refused(Exception):
 
 
 def _quote(text: str) -> str:
-    return sanitize.clean(text[:MAX_QUOTED]) + " [The rest is not shown.]" * (
+    return without_code(sanitize.clean(text[:MAX_QUOTED])) + " [The rest is not shown.]" * (
         len(text) > MAX_QUOTED
     )
 

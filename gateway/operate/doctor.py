@@ -139,7 +139,7 @@ def _few(findings: Findings) -> Findings:
 
 async def _mcp(features: BuiltIn) -> Findings:
     servers = await features.mcp_servers.check()
-    good = ", ".join(f"{one.name} ({one.tools} tools)" for one in servers if not one.fault)
+    good = ", ".join(f"{one.name} ({one.offers})" for one in servers if not one.fault)
     bad = [fault(f"MCP {one.name}: {one.fault}", one.fix) for one in servers if one.fault]
     return [Finding("ok", f"MCP: {good}"), *_few(bad)] if good else _few(bad)
 

@@ -5,17 +5,14 @@ of tickets that were used, and of sessions that signed out.
 """
 
 import hmac
-import os
 import re
 import secrets
-import tempfile
 import time
 from contextlib import suppress
 from typing import Literal
 
-from agent_core.errors import Problem
 from agent_core.store import Conflict, Op, Store, ops
-from agent_core.util.files import read_text
+from agent_core.util.kept_secret import kept_secret
 from gateway.config.settings import TOKEN_FILE, Settings
 
 REVOKED = "spent-passes"
@@ -25,22 +22,7 @@ Kind = Literal["ticket", "session"]
 
 
 def admin_token(settings: Settings) -> str:
-    if settings.admin_token:
-        return settings.admin_token
-    path = settings.home / TOKEN_FILE
-    if not path.exists():
-        try:
-            with tempfile.NamedTemporaryFile("w", dir=settings.home) as file:
-                print(secrets.token_urlsafe(32), file=file, flush=True)
-                with suppress(FileExistsError):  # another process was first, so use its token
-                    os.link(file.name, path)
-        except OSError as error:
-            raise Problem(
-                f"Cannot write {path}: {error.strerror}. Set MINICLAW_ADMIN_TOKEN instead."
-            ) from None
-    if not (token := read_text(path).strip()):
-        raise Problem(f"{path} is empty. Delete it, and a new admin token is made.")
-    return token
+    return settings.admin_token or kept_secret(settings.home / TOKEN_FILE, "MINICLAW_ADMIN_TOKEN")
 
 
 def same(given: str, expected: str) -> bool:

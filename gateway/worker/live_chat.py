@@ -10,6 +10,7 @@ from agent_core.util.language import tr, translated
 from agent_core.util.masking import without_last_word
 from agent_core.util.text import clip, escaped
 from channels.base import Attachment, ChannelError, too_large
+from gateway.worker import asking
 from gateway.worker.approvals import Approvals
 from gateway.worker.approvers import Target
 from gateway.worker.delivery import Delivery
@@ -85,6 +86,9 @@ class LiveChat(Chat):
             return False
         here = Target(delivery.outlet, delivery.address)
         return await self._approvals.ask(ctx, here, action, why)
+
+    async def ask(self, ctx: Context, question: str) -> str | None:
+        return await asking.ask(ctx, self._delivery, question) if self._delivery else None
 
     async def send_file(self, name: str, data: bytes) -> None:
         if not self._delivery or not (

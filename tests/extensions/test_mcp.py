@@ -14,17 +14,13 @@ from agent_core.errors import Problem
 from agent_core.features.extensions.mcp.adapt import spec_of
 from agent_core.features.extensions.mcp.config import parse
 from agent_core.turn.policy import Policy
-from tests.extensions.manual import example, reply_to, use
+from tests.extensions.manual import configure, example, reply_to, use
 from tests.simulators.process import free_port
 from tests.simulators.service import until
 from tests.simulators.world import OWNER
 
 DEMO = {"command": sys.executable, "args": [str(Path(__file__).with_name("demo_server.py"))]}
 LOUD = "mcp__demo__say_loud"
-
-
-def configure(world, **servers):
-    (world.home / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
 
 
 async def started(app, **changes):
@@ -151,9 +147,8 @@ async def test_the_first_turn_waits_for_a_server_and_its_sloppy_tools_work(world
     configure(world, s={"command": sys.executable, "args": ["-c", SLOPPY]})
     await app()
     assert {"mcp__s__bare", "mcp__s__odd"} <= set((await world.ask(OWNER)).tool_names)
-    assert (
-        "audio/wav was left out.]\nplum" in (await world.use_tool(OWNER, "mcp__s__odd"))["content"]
-    )
+    text = (await world.use_tool(OWNER, "mcp__s__odd"))["content"]
+    assert "audio/wav was left out.]\nplum" in text and 'as "s__odd.wav"' in text
 
 
 def test_the_manuals_example_is_read_with_its_secret(monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from agent_core.errors import Problem
-from agent_core.features.extensions.mcp.adapt import result_of
+from agent_core.features.extensions.mcp.results import result_of
 from agent_core.features.tools import child, media, office, pictures
 from agent_core.util.language import LANGUAGES, translated
 from tests.simulators.chat import File

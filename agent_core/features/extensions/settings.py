@@ -39,3 +39,5 @@ class ExtensionSettings(Section):
     mcp_client: bool = True
     mcp_start_seconds: float = Field(60, gt=0)
     mcp_call_seconds: float = Field(120, gt=0)
+    mcp_connections: int = Field(32, gt=0)
+    mcp_key: str = Field("", repr=False, pattern=r"^(|.{32,})$")

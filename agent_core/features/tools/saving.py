@@ -35,7 +35,7 @@ class SaveAttachments(Feature):
             if "at" in file:  # local models read no PDFs
                 question.blocks[file["at"]] = file["local" if ctx.turn.private else "cloud"]
             try:
-                saved = await _store(ctx, self._workspaces, file["name"], file["data"])
+                saved = await save_file(ctx, self._workspaces, file["name"], file["data"])
                 if "at" in file:
                     file["cloud"]["source"]["path"] = os.path.join(ctx.folder, saved)
                 question.notes.append(f'The file is in the workspace as "{saved}".')
@@ -59,7 +59,7 @@ class SaveAttachments(Feature):
                         result.blocks[0]["source"]["path"] = place.relative
 
 
-async def _store(ctx: Context, workspaces: Workspaces, name: str, data: bytes) -> str:
+async def save_file(ctx: Context, workspaces: Workspaces, name: str, data: bytes) -> str:
     """Save it under a free name. A turn that is retried reuses the copy that it saved before."""
     folder = workspaces.private(ctx) if workspaces.confined(ctx) else workspaces.root(ctx)
     stem, suffix = Path(name).stem, Path(name).suffix

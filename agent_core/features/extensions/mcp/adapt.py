@@ -1,22 +1,40 @@
-"""Turns an MCP server's tools and results into what the API accepts."""
+"""Turns an MCP server's tools into what the API accepts."""
 
-import base64
 import json
 import re
 from collections.abc import Container
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from jsonschema import Draft202012Validator
 
-from agent_core.errors import Problem
-from agent_core.features.tools.reading import converted
 from agent_core.store import Json
-from agent_core.tool import Result
 from agent_core.util.text import digest, encodable
 
 MAX_SCHEMA_BYTES, MAX_DESCRIPTION = 20_000, 2000
-MAX_FILES = 4  # of one result that are read, pictures included
 _META = Draft202012Validator(Draft202012Validator.META_SCHEMA)
+
+Kind = Literal["tool", "resources", "prompts"]
+#: The tools that we add to a server that has resources or prompts.
+ADDED: dict[Kind, Json] = {
+    "resources": {
+        "name": "read_resource",
+        "description": "Read one of this server's resources (documents, data) by `uri`. Without "
+        "one, list them, or those that match `find`.",
+        "inputSchema": {"properties": {"uri": {"type": "string"}, "find": {"type": "string"}}},
+    },
+    "prompts": {
+        "name": "get_prompt",
+        "description": "Get one of this server's prompts (ready-made tasks) by `name`. Without "
+        "one, list them with their arguments, or those that match `find`.",
+        "inputSchema": {
+            "properties": {
+                "name": {"type": "string"},
+                "arguments": {"type": "object"},
+                "find": {"type": "string"},
+            }
+        },
+    },
+}
 
 
 class Listed(NamedTuple):
@@ -24,6 +42,7 @@ class Listed(NamedTuple):
     spec: Json
     inputs: dict[str, str]  # the server's names for them
     asks: bool  # it is marked as destructive, and so needs approval
+    kind: Kind = "tool"
 
 
 def _safe_name(name: str, allowed: str, taken: Container[str]) -> str:
@@ -93,37 +112,3 @@ def _valid(schema: Json) -> Json:
     names = list(schema["properties"])[:200]
     required = [name for name in schema["required"] if name in names]
     return {"type": "object", "properties": {name: {} for name in names}, "required": required}
-
-
-async def _read(person: str, data: str, kind: str) -> tuple[str, list[Json]]:
-    """A file's text or its pictures. A PDF goes as text, which a local model takes too."""
-    try:
-        file = await converted(person, base64.b64decode(data))
-    except (Problem, ValueError) as error:
-        return f"[Content of type {kind[:60]} could not be read. {error}]", []
-    if not file:
-        return f"[Content of type {kind[:60]} could not be read.]", []
-    pictures = [block for block in file.blocks if block["type"] == "image"]
-    return "" if len(pictures) == 1 else f"{file.note}\n{file.text}".strip(), pictures
-
-
-async def result_of(person: str, answer: Json) -> Result:
-    texts, blocks, files = [], list[Json](), 0
-    for part in answer.get("content", []):
-        part = part.get("resource", part)
-        kind, data = part.get("mimeType", "unknown"), part.get("data") or part.get("blob")
-        if "text" in part:
-            texts.append(part["text"])
-        elif not data:
-            texts.append(f"[A link to {part.get('name', 'a resource')}: {part.get('uri', '')}]")
-        elif not kind.startswith(("audio/", "video/")) and (files := files + 1) <= MAX_FILES:
-            text, pictures = await _read(person, data, kind)
-            texts += [text] if text else []
-            blocks += pictures
-        else:
-            texts.append(f"[Content of type {kind[:60]} was left out.]")
-    if not texts and "structuredContent" in answer:
-        texts.append(json.dumps(answer["structuredContent"], ensure_ascii=False))
-    if failed := answer.get("isError", False):
-        blocks = []  # the API takes only text in an error
-    return Result("\n".join(texts), failed, blocks)

@@ -19,6 +19,16 @@ _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 
 
 @dataclass(frozen=True)
+class OAuth:
+    """For a service where MiniClaw cannot register itself, or that suggests the wrong scopes."""
+
+    client_id: str = ""
+    client_secret: str = ""
+    issuer: str = ""
+    scopes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Entry:
     """One server, or why it cannot be started."""
 
@@ -32,7 +42,14 @@ class Entry:
     without: tuple[str, ...] = ()  # its tools that are not offered
     unasked: tuple[str, ...] = ()  # its destructive tools that need no approval
     secrets: tuple[str, ...] = ()
+    oauth: OAuth = OAuth()
     fault: str = ""
+
+    @property
+    def may_sign_in(self) -> bool:
+        """It is remote, and the operator gave it no login for everyone."""
+        has_login = "authorization" in map(str.lower, self.headers)
+        return bool(self.url) and not (has_login or re.match(r"\w+://[^/?#]*@", self.url))
 
 
 def parse(text: str) -> dict[str, Entry]:
@@ -120,7 +137,7 @@ def _entry(given: object) -> Entry | None:
         written = value if isinstance(value, str) else json.dumps(value)
         return re.sub(r"\$\{([^{}]{1,200})\}", variable, written)
 
-    def words(key: str) -> list[str]:
+    def words(key: str, table: Json = table) -> list[str]:
         value = table.get(key, [])
         try:
             found = value if isinstance(value, list) else shlex.split(text(value))
@@ -146,6 +163,13 @@ def _entry(given: object) -> Entry | None:
     if not url and _is_miniclaw(command):
         return None
     env, headers = pairs("env"), pairs("headers")
+    app = _lowered(table["oauth"]) if url and isinstance(table.get("oauth"), dict) else {}
+    client_id, client_secret, issuer = (
+        text(app.get(key, "")).strip() for key in ("clientid", "clientsecret", "issuer")
+    )
+    # A client's id is part of the sign-in link, so it must not be masked.
+    values = [*named.items(), *env.items(), *headers.items(), ("secret", client_secret)]
+    secrets = set(secrets_in_settings([*command, url], values)) - {client_id, issuer}
     kind = str(table.get("type") or table.get("transport") or "").lower()
     return Entry(
         command=() if url else tuple(command),
@@ -157,9 +181,8 @@ def _entry(given: object) -> Entry | None:
         members=_flag(table, "members"),
         without=tuple(words("disabledtools")),
         unasked=(*words("autoapprove"), *words("alwaysallow")),
-        secrets=tuple(
-            secrets_in_settings([*command, url], [*named.items(), *env.items(), *headers.items()])
-        ),
+        secrets=tuple(sorted(secrets)),
+        oauth=OAuth(client_id, client_secret, issuer, tuple(words("scopes", app))),
     )
 
 
