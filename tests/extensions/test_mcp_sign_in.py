@@ -232,6 +232,22 @@ async def test_a_sign_in_follows_a_link_and_ends_when_its_account_leaves(world, 
     assert not cal.signed_in
 
 
+async def test_work_outside_a_turn_cannot_use_an_unlinked_accounts_sign_in(world, app, cal):
+    gateway = await app()
+    await sign_in(world, cal, 3, "cyd")
+    await link(world, 2, 3)
+    await world.ask(2)
+    await world.command(3, "/unlink")
+    assert (await use(gateway, WHOAMI, origin_of(world, 2))).is_error
+
+
+async def test_a_bad_url_or_key_is_explained(world, app, cli):  # noqa: F811
+    configure(world, cal={"url": "http://127.0.0.1:0/mcp"})
+    await app()
+    assert "mcp.json" in await reply_to(world, OWNER, "/signin cal")
+    assert "32 random" in (await cli("doctor", MINICLAW_MCP_KEY="short"))[1]
+
+
 async def test_of_two_linked_sign_ins_the_issuers_stands_and_stays(world, app, cal):
     await app()
     await sign_in(world, cal, 2, "bob")

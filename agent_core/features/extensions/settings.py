@@ -1,6 +1,6 @@
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from agent_core.settings import Section, Words
 
@@ -40,4 +40,11 @@ class ExtensionSettings(Section):
     mcp_start_seconds: float = Field(60, gt=0)
     mcp_call_seconds: float = Field(120, gt=0)
     mcp_connections: int = Field(32, gt=0)
-    mcp_key: str = Field("", repr=False, pattern=r"^(|.{32,})$")
+    mcp_key: str = Field("", repr=False)
+
+    @field_validator("mcp_key")
+    @classmethod
+    def _long_enough(cls, key: str) -> str:
+        if 0 < len(key) < 32:
+            raise ValueError("use at least 32 random characters, as from `openssl rand -hex 32`")
+        return key

@@ -36,6 +36,10 @@ MUST_REGISTER = N_(
     "`oauth` in mcp.json takes its `clientId`, any `clientSecret`, and that first address as the "
     "`issuer`."
 )
+NO_OAUTH = N_(
+    "That server offers no sign-in over HTTPS. An owner has to correct its `url` in mcp.json, or "
+    "put a token in its `headers`."
+)
 FAILED = N_("The sign-in failed: {cause}. Send /signin to try again.")
 USED = N_("That address has been used already. /signin shows where you are signed in.")
 
@@ -53,6 +57,8 @@ def _explained() -> Iterator[None]:
     except OAuthError as error:
         if error.reason == "unknown_state":
             raise NotStartedHere from None
+        if error.reason in ("invalid_url", "insecure_server_url", "metadata_not_found"):
+            raise Problem(tr(NO_OAUTH)) from None
         cause = escaped(one_line(encodable(str(error)), 300).rstrip("."))
         raise Problem(tr(FAILED, cause=cause)) from None
 
@@ -118,8 +124,9 @@ class Login:
     def __init__(self, vault: Vault, name: str, entry: Entry, connector: Connector) -> None:
         self._vault, self._entry, self._key = vault, entry, f"challenge/{name}"
         app = _app(vault, {name: entry}, connector)
-        #: Adds the person's token to each request, and refreshes it.
-        self.auth = app.auth(entry.url, user_id=USER, account=name)
+        with _explained():
+            #: Adds the person's token to each request, and refreshes it.
+            self.auth = app.auth(entry.url, user_id=USER, account=name)
 
     async def start(self, challenge: Challenge | None) -> str:
         """The link to open. `challenge` is how the server last turned a stranger away."""

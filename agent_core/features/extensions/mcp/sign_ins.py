@@ -11,7 +11,7 @@ from urllib.parse import parse_qs
 from agent_core import audit
 from agent_core.context import Context
 from agent_core.errors import Problem
-from agent_core.feature import Ask, Core, Feature, Question, command
+from agent_core.feature import Ask, Block, Core, Feature, Question, command
 from agent_core.features.extensions.mcp.config import Entry
 from agent_core.features.extensions.mcp.own_servers import OwnServer, OwnServers
 from agent_core.features.extensions.mcp.server import DESTRUCTIVE, Server, load_sdk, prefix_of
@@ -183,9 +183,16 @@ class SignIns(Feature):
             tool for server in servers if server.is_open_to(ctx.policy) for tool in server.tools
         ]
 
-    async def before_tool(self, ctx: Context, call: Call) -> Ask | None:
-        marked = any(call.name in server.destructive for server in self._own.of(ctx.person))
-        return DESTRUCTIVE if marked else None
+    async def before_tool(self, ctx: Context, call: Call) -> Block | Ask | None:
+        """The sign-in is checked again, as it may have ended since its tools were listed."""
+        for server in self._own.of(ctx.person) if _is_alone(ctx) else ():
+            if any(tool.name == call.name for tool in server.tools):
+                now = (await self._current(ctx.person)).get(server.name)
+                if not now or now.stamp != server.stamp:
+                    return Block(f"The sign-in to {server.name} has ended or changed.")
+                if call.name in server.destructive:
+                    return DESTRUCTIVE
+        return None
 
     @command("signin", "Sign in to a service, such as your calendar, for your direct messages")
     async def signin(self, ctx: Context, arguments: str) -> str:
