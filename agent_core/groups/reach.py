@@ -17,6 +17,7 @@ from typing import NamedTuple
 from agent_core.context import Ask, Context
 from agent_core.errors import Problem
 from agent_core.groups.group import ABOUT, Group, memberships_of
+from agent_core.groups.transcript import Post
 from agent_core.history.conversation import Conversation
 from agent_core.history.records import spoken
 from agent_core.store import Json
@@ -48,6 +49,10 @@ class Joined(NamedTuple):
     name: str
     scope: Scope  # the group's own
     until: float = math.inf  # what came into the group later is out of reach
+
+    def has_wording_of(self, post: Post) -> bool:
+        """An edit keeps a post's place in time, and may have come after `until`."""
+        return post.get("edited", 0) <= self.until
 
 
 class Reach:

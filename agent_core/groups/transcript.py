@@ -40,7 +40,7 @@ class Post(TypedDict):
     parent: NotRequired[str]  # the id of the post that it replies to
     files: NotRequired[list[Json]]  # as `Chat.download` takes them
     copies: NotRequired[dict[str, str]]  # of those, by workspace path: when each was written
-    edited: NotRequired[bool]
+    edited: NotRequired[float]  # when we learnt of its last edit
     private: NotRequired[bool]
     #: Of a question. Until its turn runs, nobody knows whether it is private.
     state: NotRequired[Literal["waiting", "running", "done"]]
@@ -112,6 +112,11 @@ class Transcript:
         keys = {i: key for i, key in zip(ids, await self.ids.get_many(ids), strict=True) if key}
         posts = dict(await self.read([*keys.values()]))
         return {name: (key, posts[key]) for name, key in keys.items() if key in posts}
+
+    async def parents(self, keys: Sequence[str]) -> Sequence[str]:
+        """The keys of the posts that these reply to."""
+        ids = [post["parent"] for _, post in await self.read(keys) if "parent" in post]
+        return [key for key, _ in (await self.find(ids)).values()]
 
     async def newest(self, room: str, most: int, start: str = "", end: str = LAST) -> list[Row]:
         """The last posts of a chat or thread with start <= key < end, in the order of time."""

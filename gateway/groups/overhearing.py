@@ -16,7 +16,7 @@ from agent_core.turn.origin import Origin, Room
 from agent_core.turn.scope import DIRECT
 from channels.base import Channel, IncomingMessage
 from gateway.groups.following import Followed, follow, followed_in, next_turn
-from gateway.groups.posts import is_empty, may_keep, name_of, post_of, text_of
+from gateway.groups.posts import ERASED_AT, is_empty, may_keep, name_of, post_of, text_of
 from gateway.identity.people import People
 
 HEARD = " heard"  # among a group's rooms, a counter of all the posts that were overheard
@@ -145,7 +145,8 @@ class Overhearing:
         post = post_of(parent, self._channel)
         post["rooms"] = [message.address.thread or ""]
         author = await group.members.get(post["account"])
-        if may_keep(post, About(), author):
+        erased = await self._store.space(ERASED_AT).get(post["account"])
+        if may_keep(post, About(), author, erased):
             keeping = [group.members.expect(post["account"], author)]
             if parent.author == "person":
                 keeping = group.enrol(post["account"], author, name=post["name"])
@@ -163,7 +164,7 @@ class Overhearing:
         for key, post in (await transcript.find([message.post])).values():
             if post["kind"] != "answer" and post["text"] != text_of(message):
                 files = post_of(message, self._channel).get("files", [])
-                changes = {"text": text_of(message), "files": files, "edited": True}
+                changes = {"text": text_of(message), "files": files, "edited": time.time()}
                 await transcript.revise([key], changes)
 
     async def deleted(self, room: Room, posts: Sequence[str]) -> None:

@@ -112,7 +112,7 @@ class _Reading:
         for message in page:
             key, old = known.get(message.post, ("", None))
             if old and overheard(old) and old["text"] != text_of(message):
-                edited = old | {"text": text_of(message), "edited": True}
+                edited = old | {"text": text_of(message), "edited": time.time()}
                 steps += [transcript.posts.expect(key, old), *transcript.put(key, edited)]
         there, start, end = {message.post for message in page}, page[0].sent_at, self._end
         for key, post in await transcript.newest(self._room, 500, key_at(start), key_at(end)):

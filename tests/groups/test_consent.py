@@ -8,6 +8,7 @@ from agent_core.store import ops
 from tests.groups.helpers import on
 from tests.memory.helpers import idle, send
 from tests.simulators.anthropic_api import Reply
+from tests.simulators.chat import File
 from tests.simulators.discord_api import Discord
 from tests.simulators.service import until
 from tests.simulators.slack_api import Slack
@@ -148,6 +149,15 @@ async def test_erase_takes_a_persons_words_out_and_none_is_read_back(anywhere, t
     assert not re.search("walrus|tusk|flipper|Ben", await group.stored())
 
 
+async def test_a_reply_brings_back_no_erased_words_where_their_author_was_never_heard(world, talk):
+    group = await talk(world, allow=[world.person(2), world.person(3)])
+    said = await group.unheard(3, "a walrus")
+    said.event["message"]["date"] -= 1  # Telegram gives whole seconds
+    for line in ("/erase", "/erase yes"):
+        await send(world, group.gateway, 3, line)
+    assert "walrus" not in (await group.ask(2, "what was that?", thread=said)).all_text
+
+
 async def test_export_has_ones_own_words_alone_and_goes_to_oneself(anywhere, talk):
     group = await (await talk(anywhere)).open()
     await anywhere.ask(3)
@@ -239,3 +249,14 @@ async def test_an_erasure_can_be_confirmed_wherever_one_would(anywhere, talk, in
     await anywhere.told(asked, "To confirm")
     where = {"thread": asked} if in_thread else {"group": 1, "mention": True}
     await anywhere.told(await group.platform.say(3, "!erase yes", **where), "Erased")
+
+
+@on(Telegram, Discord)
+async def test_a_file_that_someone_replied_to_goes_with_its_authors_post(anywhere, talk):
+    group = await (await talk(anywhere)).open()
+    said = await group.say(3, "mine", files=[File("rota.txt", "text/plain", b"Monday: Ben")])
+    await group.ask(2, files=[File("own.txt", "text/plain", b"Monday: Ada")])
+    await group.ask(2, **group.replying_to(said))
+    assert len([*anywhere.home.rglob("*.txt")]) == 2
+    await group.command(3, "/ignoreme")
+    assert [path.name for path in anywhere.home.rglob("*.txt")] == ["own.txt"]

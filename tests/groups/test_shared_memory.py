@@ -47,6 +47,19 @@ async def test_where_telegram_will_not_say_only_what_they_had_seen_is_in_reach(w
     assert re.findall("hall|barn|tent", await world.recall(3, "party")) == ["hall"]
 
 
+async def test_where_telegram_will_not_say_a_later_edit_is_out_of_reach(world, talk):
+    world.platform.hides_members = True
+    world.forgiven.append("CHAT_ADMIN_REQUIRED")
+    group = await (await talk(world)).open()
+    said = await group.say(2, "the party is in the hall")
+    await group.say(3, "good")
+    await world.platform.edit(said, "the party is in the barn")
+    await group.until_stored("barn")
+    await world.recall(3, "party")
+    await world.use_tool(3, "read_chat", group="G1")
+    assert world.model_saw("good") and not world.model_saw("barn")
+
+
 def _reading():
     return {"name": "read_chat", "input": {"since": "1h"}}
 

@@ -41,7 +41,7 @@ async def _find(
                     if folder
                     else file["name"].casefold() == name
                 )
-                if meant and may_see(ctx, post):
+                if meant and may_see(ctx, post) and (not group or group.has_wording_of(post)):
                     return key, file
         if (looked := looked + len(page)) >= MAX_FILES_BACK:
             break

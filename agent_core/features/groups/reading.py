@@ -66,7 +66,7 @@ class GroupReading(Feature):
         async for page in Transcript(joined.scope).pages(start, end, reverse=not since):
             for row in page:
                 last = row[0]
-                if wanted(row[1]) and last not in ctx.turn.asked:
+                if wanted(row[1]) and joined.has_wording_of(row[1]) and last not in ctx.turn.asked:
                     if (room := room - len(row[1]["text"]) - LINE) <= 0 and rows:
                         break
                     rows.append(row)

@@ -43,7 +43,8 @@ async def find_posts(
     end = key_at(min(group.until, 2**35))
     async for page in Transcript(group.scope).pages(end=end):
         for key, post in page:
-            if (share := matcher.share(post)) and key not in ctx.turn.asked and may_see(ctx, post):
+            share = key not in ctx.turn.asked and matcher.share(post)
+            if share and group.has_wording_of(post) and may_see(ctx, post):
                 found.append((share, post))
         found = sorted(found, key=lambda pair: -pair[0])[:most]
         searched, whole = searched + len(page), sum(share == 1 for share, _ in found)

@@ -73,7 +73,7 @@ class Attachments(Feature):
                     raise Problem(tr("The files are too large together. Send this one again."))
                 async with self._slots.take(ctx.person):
                     data = await ctx.chat.download(file, MAX_BYTES)
-                fetched.append({"name": name, "data": data})
+                fetched.append({"name": name, "data": data, "quoted": file.get("quoted")})
                 await self._show(ctx, question, fetched, share)
             except Problem as problem:
                 which = "" if escaped(name) in english(problem) else escaped(name)

@@ -35,7 +35,13 @@ class SaveAttachments(Feature):
             if "at" in file:  # local models read no PDFs
                 question.blocks[file["at"]] = file["local" if ctx.turn.private else "cloud"]
             try:
-                saved = await save_file(ctx, self._workspaces, file["name"], file["data"])
+                saved = await save_file(
+                    ctx,
+                    self._workspaces,
+                    file["name"],
+                    file["data"],
+                    quoted=bool(file.get("quoted")),
+                )
                 if "at" in file:
                     file["cloud"]["source"]["path"] = os.path.join(ctx.folder, saved)
                 question.notes.append(f'The file is in the workspace as "{saved}".')
@@ -59,7 +65,9 @@ class SaveAttachments(Feature):
                         result.blocks[0]["source"]["path"] = place.relative
 
 
-async def save_file(ctx: Context, workspaces: Workspaces, name: str, data: bytes) -> str:
+async def save_file(
+    ctx: Context, workspaces: Workspaces, name: str, data: bytes, *, quoted: bool = False
+) -> str:
     """Save it under a free name. A turn that is retried reuses the copy that it saved before."""
     folder = workspaces.private(ctx) if workspaces.confined(ctx) else workspaces.root(ctx)
     stem, suffix = Path(name).stem, Path(name).suffix
@@ -71,7 +79,9 @@ async def save_file(ctx: Context, workspaces: Workspaces, name: str, data: bytes
         with suppress(Changed):
             if not os.path.lexists(place.path):
                 await workspaces.write(ctx, place, data, was=None)
-                await Transcript(ctx.scope).note_copy(ctx.turn.asked, place.path)
+                transcript, posts = Transcript(ctx.scope), ctx.turn.asked
+                posts = await transcript.parents(posts) if quoted else posts
+                await transcript.note_copy(posts, place.path)
                 break
         if await asyncio.to_thread(holds, place.path, data):
             break
