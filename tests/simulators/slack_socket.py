@@ -378,6 +378,10 @@ class Workspace(SocketMode):
         self.members[chat].discard(user)
         self._membership(chat, who, "channel_leave", "left")
 
+    async def join(self, user: int, group: int) -> None:
+        self.members[chat := self.chat_id(user, group)].add(user)
+        self._membership(chat, self.user_id(user), "channel_join", "joined")
+
     async def invite_bot(self, group: int) -> str:
         self._membership(chat := self.chat_id(0, group), BOT_USER, "channel_join", "joined")
         return chat
