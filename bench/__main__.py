@@ -13,7 +13,7 @@ from contextlib import aclosing
 
 import uvloop
 
-from bench import chats, commands, harness, stored  # noqa: F401  (they register their sections)
+from bench import chats, commands, groups, harness, stored  # noqa: F401  (they register sections)
 
 ON_REQUEST = ["soak"]
 

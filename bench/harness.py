@@ -154,9 +154,10 @@ class Testbed:
         await self.turn(OWNER)
         return self.gateway
 
-    async def turn(self, person=None, files=()):
+    async def turn(self, person=None, files=(), group=None):
         text, mark = self.question()
-        said = await self.platform.say(person or next(self.people), text, files=files)
+        where = {"group": group, "mention": bool(group)}
+        said = await self.platform.say(person or next(self.people), text, files=files, **where)
         shown, posts = self.platform.shown[said.chat], self.platform.posts[said.chat]
         try:
             async with asyncio.timeout(PATIENCE):

@@ -34,7 +34,7 @@ def beside(bed):
 
 
 @asynccontextmanager
-async def _store(bed):
+async def store_of(bed):
     store = await open_store(bed.home, bed.env.get("REDIS_URL", ""))
     try:
         yield store
@@ -42,7 +42,7 @@ async def _store(bed):
         await store.close()
 
 
-async def _write(store, steps):
+async def write(store, steps):
     while batch := list(islice(steps, 2000)):
         await store.commit(*batch)
 
@@ -52,7 +52,7 @@ async def populate(bed, people):
     await bed.chat([MODEL_PERSON], 3)
     account = bed.platform.user_id(MODEL_PERSON)
     person = digest(f"telegram:{account}")
-    async with _store(bed) as store:
+    async with store_of(bed) as store:
         records = [json.dumps(record) async for record in store.dump() if "space" in record]
         theirs = f"[{','.join(text for text in records if person in text or account in text)}]"
 
@@ -61,7 +61,7 @@ async def populate(bed, people):
             return (step for record in json.loads(text) for step in restore(record))
 
         others = (bed.platform.user_id(MODEL_PERSON + n) for n in range(1, people))
-        await _write(store, (step for other in others for step in copy(other)))
+        await write(store, (step for other in others for step in copy(other)))
 
 
 async def memorise(bed, number, *account):
@@ -137,11 +137,11 @@ async def jobs():
 
 async def _age(bed, records):
     """Spread copies of the newest audit record over 80 days, and today's counters over each."""
-    async with _store(bed) as store:
+    async with store_of(bed) as store:
         [(_, row)] = await store.space(audit.SPACE).range(reverse=True, limit=1)
         times = (time.time() - 80 * 86400 * (1 - n / records) for n in range(records))
         log = store.space(audit.SPACE)
-        await _write(store, (log.put(audit.key_at(at), row | {"at": at}, 86400) for at in times))
+        await write(store, (log.put(audit.key_at(at), row | {"at": at}, 86400) for at in times))
         for name in ("usage/all", "turns"):
             for key, counts in await store.space(name).range():
                 days = (date.fromisoformat(today()) - timedelta(back) for back in range(1, 80))
