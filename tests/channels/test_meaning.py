@@ -163,6 +163,19 @@ def test_discord_is_kept_from_counting_years_and_slack_from_pairing_across_style
     assert SLACK.split(r"D:\a\_b, c_d")[0].text == r"D:\a\_b, c_d"
 
 
+@pytest.mark.parametrize(
+    ("written", "posted"),
+    [
+        ("Open ~/a_b/__init__.py.", "Open `~/a_b/__init__.py`."),
+        ("**See a/\\_b.py** and *c*", "*See `a/_b.py`* and _c_"),
+        (r"(C:\\a\\\_b\_.txt)", r"(`C:\a\_b_.txt`)"),
+        ("Open ~/notes.txt or https://a.com/_x_/b", None),
+    ],
+)
+def test_a_path_that_is_copied_from_slack_holds_nothing_invisible(written, posted):
+    assert SLACK.split(written)[0].text == (posted or written)
+
+
 @everywhere
 def test_a_preview_keeps_the_signs_of_a_formula_that_it_cuts_at_either_end(shown):
     answer = "Some words first.\n\n$$\nx\n=\ny\n+ z\n$$\n\nAnd then the rest."
