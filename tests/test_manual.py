@@ -32,6 +32,11 @@ def test_a_question_finds_its_section(query, answer):
     assert any(answer in section.text for section in manual.best_sections(query))
 
 
+def test_pages_for_contributors_lead_only_where_they_are_asked_for():
+    assert manual.best_sections("how do I add my mother?")[0].page == "chatting.md"
+    assert manual.best_sections("architecture")[0].page == "architecture.md"
+
+
 async def test_the_manual_gives_a_few_sections_or_its_contents(world, app):
     await app()
     found = await use(world, 2, "miniclaw_manual", query="add a person")

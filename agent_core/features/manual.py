@@ -23,6 +23,8 @@ _PACKAGE = Path(__file__).parents[1]
 #: A wheel has the pages inside the package, and a clone has them beside it.
 FOLDERS = (_PACKAGE / "docs", _PACKAGE.parent / "docs")
 MAX_SECTIONS, MAX_QUERY = 4, 500
+#: Pages for contributors, whose words such as "add" would otherwise outrank what people ask for.
+WEIGHTS = {"architecture.md": 0.5}
 SECTION = 2500  # characters; a longer one is divided between paragraphs
 HINT = "You run on MiniClaw. Look up how to use it or add people in more_tools: miniclaw_manual."
 
@@ -63,7 +65,9 @@ def best_sections(query: str) -> list[Section]:
         rarity = math.log(1 + len(everything) / (len(having) + 0.5))
         for number, counts in having.items():
             share = counts[term] / (counts[term] + 0.8 + 0.4 * counts.total() / usual)
-            scores[number] += rarity * (share + 0.6 * (term in everything[number].topic))
+            section = everything[number]
+            weight = WEIGHTS.get(section.page, 1)
+            scores[number] += weight * rarity * (share + 0.6 * (term in section.topic))
     return [everything[number] for number in best(scores, MAX_SECTIONS)]
 
 

@@ -91,6 +91,12 @@ async def fetch(hands, site):
     return fetch
 
 
+async def test_a_pages_title_is_given_and_not_that_of_a_picture(fetch):
+    others = "<!--<title>a</title>--><script>'<title>b</title>'</script><svg><title>c</title></svg>"
+    assert "Title: Tea & cake\n\nOpen" in await fetch("<TITLE>Tea &amp;\n cake</TITLE><p>Open")
+    assert "Title" not in await fetch(f"{others}<p>Open")
+
+
 async def test_a_charset_is_read_as_browsers_read_it(fetch):
     for header, meta, encoding, words in [
         ("", "gb2312", "gb18030", "王喆和𠮷"),

@@ -14,6 +14,11 @@ _META = re.compile(
 _REFRESH = re.compile(
     r"""(?i)<meta\s(?=[^<>]{0,2000}?refresh)[^<>]{0,200}?\d\s*;\s*url\s*=\s*['"]?([^\s'"<>]+)"""
 )
+# A picture has titles of its own, and a script may quote one.
+_TITLE = re.compile(
+    r"(?is)<!--.*?(?:-->|\Z)|<(script|style|svg)\b.*?(?:</\1|\Z)"
+    r"|<title\b[^<>]{0,200}>(.{0,1000}?)</title"
+)
 
 
 def decoded(data: bytes, *labels: str) -> str:
@@ -48,5 +53,8 @@ def markdown(data: bytes, charset: str, url: str) -> str:
         with suppress(ValueError):  # it is no address
             text = f"{text}\n[It leads on to {urljoin(url, html.unescape(onward[1]))}]".strip()
     if len(data) > MAX_HTML or any("depth" in str(warning.kind) for warning in result.warnings):
-        return f"{text}\n[A part is left out: the page is too long or too deeply nested.]".strip()
-    return text or "The page has no text without JavaScript."
+        text = f"{text}\n[A part is left out: the page is too long or too deeply nested.]".strip()
+    text = text or "The page has no text without JavaScript."
+    title = next((found[2] for found in _TITLE.finditer(source) if found[2] is not None), "")
+    title = " ".join(html.unescape(title).split())
+    return f"Title: {title}\n\n{text}" if title else text
