@@ -57,6 +57,7 @@ class Command(NamedTuple):
     repeatable: bool = False  # safe to run again when a crash hid its outcome
     personal: bool = False  # in a group, only the asker is shown the reply
     anyone: bool = False  # in a group, people without access may use it too
+    tool: str = ""  # whose work it does; /help leaves it out where a profile refuses that
 
 
 class CommandOptions(TypedDict, total=False):
@@ -65,6 +66,7 @@ class CommandOptions(TypedDict, total=False):
     repeatable: bool
     personal: bool
     anyone: bool
+    tool: str
 
 
 def command(name: str, help: str, **options: Unpack[CommandOptions]) -> Callable[[Method], Method]:

@@ -28,6 +28,7 @@ class Result:
     is_error: bool = False
     blocks: Sequence[Json] = ()  # images and documents, as the API takes them
     note: str = ""  # our own remark, which follows the data
+    up_to_the_person: bool = field(default=False, kw_only=True)  # the error is an `UpToThePerson`
 
 
 class Options(TypedDict, total=False):

@@ -60,6 +60,8 @@ class IncomingMessage:
     timezone: str = ""  # the sender's, such as Europe/Berlin, if the platform says
     language: str = ""  # likewise, such as de or zh-CN
     thread_title: str = ""  # where only messages tell it, and `describe` cannot
+    #: The sender's, or "", on a platform where an @username in a text comes without an id.
+    username: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

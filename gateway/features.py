@@ -47,6 +47,7 @@ from agent_core.features.tools.saving import SaveAttachments
 from agent_core.features.tools.shell import Shell
 from agent_core.features.tools.web import WebTools
 from agent_core.features.tools.workspace import Workspaces
+from agent_core.groups.names import Names
 from agent_core.groups.reach import Reach
 from agent_core.loop.agent import Agent
 from agent_core.sandbox import Sandbox
@@ -81,6 +82,7 @@ class BuiltIn:
         platforms: Platforms,
     ) -> None:
         self.reach = Reach(platforms.can_read)
+        names = Names(self.reach)
         workspaces, router = Workspaces(agent, settings), Router(agent, agent.prompt)
         limits = GroupLimits(contexts.policy_in)
         group_files = GroupFiles(agent, workspaces, self.reach, limits)
@@ -89,8 +91,8 @@ class BuiltIn:
         self.network = Network(agent, settings, self.sandbox)
         shell = Shell(agent, settings, workspaces, self.sandbox, self.network, self.skills.mounts)
         self.mcp_servers = McpServers(agent, settings)
-        self.spending = Spending(agent, agent.ledger, contexts.policy_of)
-        profiles = Profiles(agent, self.mcp_servers)
+        self.spending = Spending(agent, agent.ledger, names, contexts.policy_of)
+        profiles = Profiles(agent, self.mcp_servers, names)
         contexts.profiles = profiles.files
         self.persona, self.growth = Persona(agent), Growth(agent)
         self.memory = Memory(agent, settings, self.persona, workspaces, self.reach, limits)
@@ -103,12 +105,12 @@ class BuiltIn:
         self.skill_offers = SkillLearning(agent, self.growth, self.skills)
         self.team = Team(agent, settings, self.lessons, self.skills, contexts.upkeep)
         self.link = Link(agent, people, self.schedules, agent.ledger)
-        self.access = Access(agent, people, self.link)
+        self.access = Access(agent, people, self.link, names)
         self.alerts, self.set_aside = Alerts(agent, people), SetAside(agent, people)
         consent = Consent(agent, people, platforms)
         #: In the order in which their hooks run and their commands are listed.
         self.all: list[Feature] = [
-            *(BasicCommands(agent), Stopping(agent), LanguageCommand(agent)),
+            *(BasicCommands(agent), Stopping(agent, names), LanguageCommand(agent)),
             Conversations(agent, agent.models),
             Manual(agent, router, agent.ledger),  # early, as only the first rare tools are named
             # The operator's hooks rewrite a call before it is judged.

@@ -26,7 +26,9 @@ from agent_core.settings import AgentSettings
 from agent_core.store import Json, Op, Store, ops
 from agent_core.store.ops import Field
 from agent_core.turn.policy import Policy
+from agent_core.turn.scope import ABOUT
 from agent_core.util.language import N_, english, joined, tr
+from agent_core.util.text import escaped
 
 EVERYONE, MEMBERS, GROUP = "*", "members", "group"
 #: Dollars, or None for no limit: by person {"month"}, by group {GROUP}, and for EVERYONE
@@ -54,6 +56,7 @@ class Budget(NamedTuple):
     warned: bool = True
     counter: Field | None = None  # where the store counts it; a turn counts its own
     carried: float = 0  # the part of `spent` that is not in that counter
+    label: str = ""  # a group's name and id, in Markdown
 
     @property
     def key(self) -> tuple[str, str]:
@@ -85,7 +88,7 @@ class Budget(NamedTuple):
     def title(self) -> str:
         """For an owner to read elsewhere."""
         if self.period == GROUP:
-            return tr("The monthly budget of the group {group}", group=self.holder)
+            return tr("The monthly budget of the group {group}", group=self.label or self.holder)
         return self.name
 
     @property
@@ -127,6 +130,16 @@ def _least(*limits: float | None) -> float | None:
 
 def _warning_mark(period: str, limit: float | None) -> str:
     return f"warned {today() if period == 'day' else period} {limit}"
+
+
+async def _labelled(ctx: Context, budget: Budget) -> Budget:
+    """For an alert, which is read outside the group."""
+    if budget.period != GROUP or budget.limit is None:
+        return budget
+    about = await ctx.scope.shared.space(ABOUT).get(ABOUT) or {}
+    names = dict.fromkeys(about.get("within", ())[:1], about.get("community"))
+    name = about.get("name") if budget.holder == ctx.room.id else names.get(budget.holder)
+    return budget._replace(label=f"{escaped(name)} (`{budget.holder}`)") if name else budget
 
 
 class Ledger:
@@ -184,7 +197,11 @@ class Ledger:
         if not describe(model).output:  # it is free
             return []
         found = await self.budgets(ctx.person, ctx.policy, ctx.turn.groups)
-        binding = [b for b in found if ctx.policy.shares_budget or b.period != MEMBERS]
+        binding = [
+            await _labelled(ctx, b)
+            for b in found
+            if ctx.policy.shares_budget or b.period != MEMBERS
+        ]
         spent = ctx.turn.usage.get("cost", 0)
         if 0 < (ceiling := self._settings.turn_budget) <= spent:
             raise OverBudget(

@@ -23,8 +23,7 @@ from agent_core.context import Context
 from agent_core.entries import HOST
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
-from agent_core.groups.labels import label_of, member_here
-from agent_core.groups.names import account_named, group_name
+from agent_core.groups.names import Names, group_name
 from agent_core.store import Conflict
 from agent_core.turn.origin import ACCOUNTS, LOCAL_OWNER
 from agent_core.turn.policy import Policy
@@ -65,10 +64,14 @@ _AMOUNT = re.compile(r"(?i)none|off|unlimited|default|\W{0,2}[0-9][^:]*")
 
 class Spending(Feature):
     def __init__(
-        self, agent: Core, ledger: Ledger, policy_of: Callable[[str], Awaitable[Policy]]
+        self,
+        agent: Core,
+        ledger: Ledger,
+        names: Names,
+        policy_of: Callable[[str], Awaitable[Policy]],
     ) -> None:
         super().__init__(agent)
-        self._ledger, self._policy_of = ledger, policy_of
+        self._ledger, self._names, self._policy_of = ledger, names, policy_of
 
     @command(
         "cost",
@@ -135,7 +138,7 @@ class Spending(Feature):
             return await self._set_for_group(ctx, named, amount)
         account, person = await self._person(ctx, target)
         now = await self.set_budget(ctx, person, "month", amount, account)
-        done = tr(_NAMED, name=await label_of(ctx, account), limit=now)
+        done = tr(_NAMED, name=await self._names.label(ctx, account), limit=now)
         return _capped(done, (await self._policy_of(account)).profile_budget)
 
     async def _show(self, ctx: Context) -> str:
@@ -186,12 +189,12 @@ class Spending(Feature):
         if who.lower() == LOCAL_OWNER:
             return HOST.account, LOCAL_OWNER
         try:
-            account = await account_named(ctx, who)
+            account = await self._names.account(ctx, who)
         except Problem as problem:
             raise Problem(joined("\n\n", [problem.args[0], USAGE])) from None
         if record := await self.agent.store.space(ACCOUNTS).get(account):
             return account, record["person"]
-        if await member_here(ctx, account):
+        if await self._names.member(ctx, account):
             return account, digest(account)  # the person that the account will be given
         raise Problem(joined(" ", [tr("There is no such account; /people lists them."), USAGE]))
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from agent_core.context import Ask, Context
-from agent_core.errors import Problem
+from agent_core.errors import Problem, UpToThePerson
 from agent_core.groups.reach import permit_sharing
 from agent_core.turn.origin import Origin
 from agent_core.turn.policy import Policy
@@ -27,7 +27,7 @@ async def permit_as(ctx: Context, tool: str, action: str) -> None:
         raise Problem(tr(REFUSALS[tool]))
     why = Ask(tr("A profile has {tool} wait for approval.", tool=tool))
     if among(tool, ctx.policy.asks) and not await ctx.approved(action, why):
-        raise Problem(tr("That was not approved, so nothing was done."))
+        raise UpToThePerson(tr("That was not approved, so nothing was done."))
 
 
 class GroupLimits:
@@ -56,4 +56,4 @@ class GroupLimits:
         asking = replace(ctx, policy=replace(ctx.policy, approvers=approvers))
         why = Ask(tr("That group's profile has {tool} wait for approval.", tool=waiting[0]), whom)
         if not await asking.approved(f"{tools[0]}\nin: {whom}\ntext: {text}", why):
-            raise Problem("This was not approved, and did not run. Do not try another way.")
+            raise UpToThePerson("This was not approved, and did not run. Do not try another way.")

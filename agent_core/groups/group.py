@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any, Literal, TypedDict, Unpack
 
 from agent_core.store import Conflict, Op, Space, Store, ops
+from agent_core.turn.scope import ABOUT as ABOUT
 from agent_core.turn.scope import Scope
 
-ABOUT = "about"  # the name of a group's space, and of the one document in it
 #: Below this, by account: when it last wrote in each group, by the group's place.
 MEMBERSHIPS = "memberships"
 OVERHEARD_SECONDS = 30 * 86400
@@ -29,6 +29,7 @@ class About(TypedDict, total=False):
 
 class Member(TypedDict, total=False):
     name: str
+    username: str | None  # in lower case, on a platform that has them
     wrote: float
     asked: bool  # they have spoken to the assistant, and were not only overheard
     roles: list[str]

@@ -1,25 +1,43 @@
-"""Finds the account that someone means by a mention, a name or a reply."""
+"""Finds the account that someone means by a mention, a name or a reply, and shows it to them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
 
 from agent_core.context import Context
 from agent_core.errors import Problem
-from agent_core.groups.group import Group
+from agent_core.groups.group import Group, Member
+from agent_core.groups.reach import Reach
 from agent_core.turn.origin import ACCOUNTS, Room
 from agent_core.turn.scope import Scope
 from agent_core.util.language import joined, tr
 from agent_core.util.text import escaped
 
 MAX_OFFERED = 10
+#: By id, records with a "name" and perhaps a "username", such as each `Account` or `Member`.
+Known = Mapping[str, Mapping[str, Any]]
 
 
-def called(wanted: str, names: dict[str, str]) -> list[str]:
-    """The accounts, of those in `names`, that have this id, this name, or else this in a name."""
-    words = wanted.strip("@`'\"., ").casefold().split()
-    spelt = {account: name.casefold().split() for account, name in names.items()}
-    return (
-        [account for account in names if [account.casefold()] == words]
-        or [account for account, name in spelt.items() if words and name == words]
-        or [account for account, name in spelt.items() if words and set(words) <= set(name)]
+def is_username(wanted: str, known: Known) -> bool:
+    """Where there are usernames, "@word" is nothing else, since anyone can take any name."""
+    return bool(re.fullmatch(r"@\w+", wanted.strip("`'\"., "))) and any(
+        record.get("username") is not None for record in known.values()
     )
+
+
+def called(wanted: str, known: Known) -> list[str]:
+    """Those that have this id, this name, or else this in a name; and those with this username."""
+    words = wanted.strip("@`'\"., ").casefold().split()
+    users = [id for id, record in known.items() if words == [record.get("username")]]
+    if is_username(wanted, known):
+        return users
+    spelt = {id: record.get("name", "").casefold().split() for id, record in known.items()}
+    named = (
+        [id for id in known if [id.casefold()] == words]
+        or [id for id, name in spelt.items() if words and name == words]
+        or [id for id, name in spelt.items() if words and set(words) <= set(name)]
+    )
+    return [*dict.fromkeys([*named, *users])]
 
 
 async def group_name(scope: Scope, group: str) -> str:
@@ -28,32 +46,73 @@ async def group_name(scope: Scope, group: str) -> str:
     return (await Group(scope.at(Room(channel, chat, group=True).place)).about()).get("name", "")
 
 
-async def account_named(ctx: Context, wanted: str) -> str:
-    """For an owner's command. Without words it is the author of the message replied to.
+class Names:
+    """For owners' and moderators' commands."""
 
-    In a group only its members are found by name, since the reply is read by all of them.
-    """
-    wanted, store = wanted.strip("`'\" "), ctx.scope.store
-    channel, colon, user = wanted[:200].partition(":")
-    if colon and user and " " not in wanted:
-        spellings = [f"{channel.lower()}:{name}" for name in (user, user.upper())]
-        known = zip(spellings, await store.space(ACCOUNTS).get_many(spellings), strict=True)
-        return next((account for account, record in known if record), spellings[0])
-    if not wanted and ctx.turn.replied_to:
-        return ctx.turn.replied_to
-    if wanted and len(ctx.turn.mentions) == 1:
-        return ctx.turn.mentions[0]
-    people = Group(ctx.scope).members if ctx.room.group else store.space(ACCOUNTS)
-    names = {account: record.get("name", "") async for account, record in people.scan()}
-    if len(meant := called(wanted, names)) == 1:
-        return meant[0]
-    if meant:
-        lines = (f"- `{account}` {escaped(names[account])}" for account in meant[:MAX_OFFERED])
-        several = tr("Several people have that name. Give one account:")
-        raise Problem(joined("\n\n", [several, "\n".join(lines)]))
-    raise Problem(
-        tr(
-            "I know nobody by that name. Mention them, reply to a message of theirs, or give an "
-            "account that /people lists, such as `telegram:42`."
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+
+    async def account(self, ctx: Context, wanted: str) -> str:
+        """The one that is meant. Without words it is the author of the message replied to."""
+        wanted, store = wanted.strip("`'\" "), ctx.scope.store
+        channel, colon, user = wanted[:200].partition(":")
+        if colon and user and " " not in wanted:
+            spellings = [f"{channel.lower()}:{name}" for name in (user, user.upper())]
+            records = zip(spellings, await store.space(ACCOUNTS).get_many(spellings), strict=True)
+            return next((account for account, record in records if record), spellings[0])
+        if not wanted and ctx.turn.replied_to:
+            return ctx.turn.replied_to
+        known = await self._known(ctx)
+        meant, by_username = called(wanted, known), is_username(wanted, known)
+        if wanted and len(ctx.turn.mentions) == 1 and not by_username:
+            return ctx.turn.mentions[0]
+        if len(meant) == 1:
+            return meant[0]
+        if meant:
+            lines = (f"- `{id}` {escaped(known[id].get('name', ''))}" for id in meant[:MAX_OFFERED])
+            several = tr("Several people have that name. Give one account:")
+            raise Problem(joined("\n\n", [several, "\n".join(lines)]))
+        if by_username:
+            raise Problem(
+                tr(
+                    "I have seen no message from that username. Reply to a message of theirs, or "
+                    "give their name."
+                )
+            )
+        raise Problem(
+            tr(
+                "I know nobody by that name. Mention them, reply to a message of theirs, or give "
+                "an account that /people lists, such as `telegram:42`."
+            )
         )
-    )
+
+    async def _known(self, ctx: Context) -> Known:
+        """In a group only its members, since the reply is read by all of them."""
+        if ctx.room.group:
+            return {id: member async for id, member in Group(ctx.scope).members.scan()}
+        known = {
+            id: member
+            for group in await self._reach.readable(ctx)
+            async for id, member in Group(group.scope).members.scan()
+        }
+        async for id, record in ctx.scope.store.space(ACCOUNTS).scan():
+            known[id] = known.get(id, {}) | record if record["name"] else record | known.get(id, {})
+        return known
+
+    async def member(self, ctx: Context, account: str) -> Member:
+        """Someone who was only overheard has no account yet, and is known to their groups alone."""
+        if ctx.room.group:
+            return await Group(ctx.scope).member(account)
+        for group in await self._reach.listed(ctx):
+            member = await Group(group.scope).member(account)
+            if member and await self._reach.confirm(group):
+                return member
+        return Member()
+
+    async def label(self, ctx: Context, id: str) -> str:
+        """Of an account or a group, in Markdown. The id follows, since anyone can take any name."""
+        name = (await ctx.scope.store.space(ACCOUNTS).get(id) or {}).get("name")
+        if ctx.room.group or not name:
+            name = (await self.member(ctx, id)).get("name") or name
+        name = name or await group_name(ctx.scope, id)
+        return f"{escaped(name)} (`{id}`)" if name else f"`{id}`"

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agent_core.context import Ask, Context
-from agent_core.errors import Problem
+from agent_core.errors import Problem, UpToThePerson
 from agent_core.groups.group import ABOUT, Group, memberships_of
 from agent_core.groups.transcript import Post
 from agent_core.history.conversation import Conversation
@@ -23,7 +23,7 @@ from agent_core.history.records import spoken
 from agent_core.store import Json
 from agent_core.turn.origin import ACCOUNTS, Origin, Room
 from agent_core.turn.scope import Scope
-from agent_core.util.language import tr
+from agent_core.util.language import N_, tr
 from agent_core.util.text import escaped, one_line
 
 #: In a person's direct chats: those of their accounts that have spoken to us in a group.
@@ -31,6 +31,7 @@ GROUP_ACCOUNTS = "group-accounts"
 MAX_GROUPS, MAX_LOOKED_AT = 20, 500  # a direct chat reaches those that its person last wrote in
 UNCONFIRMED_SECONDS = 7 * 86400
 ASK_SECONDS = 5
+BLANK = N_("(blank space)")  # stands for a change that has no words
 MAX_ITEMS = 12  # lines that count as typed if one message holds them all
 #: Data that holds nobody's words but the asker's, by its source.
 OWN_MEMORIES, GROUP_NAMES = "memories of this person", "their groups"
@@ -125,16 +126,22 @@ class Reach:
         meant = [g for g in groups if wanted in (g.name.lstrip("#").casefold(), ids[g])]
         meant = meant or [g for g in groups if wanted in g.name.casefold()]
         if ctx.room.group and not meant:
-            raise Problem("From a group, no other group can be reached.")
+            raise UpToThePerson("From a group, no other group can be reached.")
+        if not meant and len(groups) == 1:
+            raise UpToThePerson(
+                f'Their only group is called "{groups[0].name}". Use it if it fits.'
+            )
         if len(meant) != 1:
             names = ", ".join(f'"{group.name}"' for group in meant or groups)
-            raise Problem(
+            raise UpToThePerson(
                 f"Which group is meant? Ask the person: {names}."
                 if names
                 else "This person is in no group that I know. They must first write to me there."
             )
         if not (group := meant[0] if ctx.room.group else await self.confirm(meant[0])):
-            raise Problem(f'I could not confirm that this person is still in "{meant[0].name}".')
+            raise UpToThePerson(
+                f'I could not confirm that this person is still in "{meant[0].name}".'
+            )
         return group
 
 
@@ -147,11 +154,11 @@ async def permit_sharing(ctx: Context, whom: str, text: str) -> None:
         return
     why = Ask(tr("It passes this on to {whom}.", whom=whom), covers=f"{whom} {text}")
     if not await ctx.chat.approve(ctx, f"share\nwith: {whom}\ntext: {text}", why):
-        raise Problem("The person did not approve sharing that. Do not try another way.")
+        raise UpToThePerson("The person did not approve sharing that. Do not try another way.")
 
 
 def say_shared(ctx: Context, whom: str, text: str) -> None:
-    said = escaped(one_line(text, 300))
+    said = escaped(one_line(text, 300)) or BLANK
     ctx.turn.notes.append(tr("*Shared with {whom}:* {text}", whom=escaped(whom), text=said))
 
 

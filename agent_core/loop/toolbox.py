@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from agent_core import audit
 from agent_core.context import Context
-from agent_core.errors import Problem
+from agent_core.errors import Problem, UpToThePerson
 from agent_core.feature import Ask, Block, Feature, Features
 from agent_core.store import Json, Store
 from agent_core.tool import Call, Result, Tool
@@ -99,7 +99,7 @@ class Toolbox:
             for feature in self._features.using["after_tool"]:
                 await feature.after_tool(ctx, call, result)
         except Problem as problem:
-            result = Result(english(problem), is_error=True)
+            result = _failure(problem)
         except Exception as error:
             log.exception("A hook of the tool %s failed", call.name)
             result = Result(f"A check on this call failed ({type(error).__name__}).", is_error=True)
@@ -136,7 +136,12 @@ async def _permit(ctx: Context, tool: Tool, call: Call, judges: list[Feature]) -
             f"{k}: {v if isinstance(v, str) else json.dumps(v)}" for k, v in call.input.items()
         )
         if not await ctx.approved("\n".join([call.name, *inputs]), *asks):
-            raise Problem("This was not approved, and did not run. Do not try another way.")
+            raise UpToThePerson("This was not approved, and did not run. Do not try another way.")
+
+
+def _failure(problem: Problem) -> Result:
+    theirs = isinstance(problem, UpToThePerson)
+    return Result(english(problem), is_error=True, up_to_the_person=theirs)
 
 
 async def _attempt(ctx: Context, tool: Tool, call: Call) -> Result:
@@ -145,7 +150,7 @@ async def _attempt(ctx: Context, tool: Tool, call: Call) -> Result:
         async with asyncio.timeout(tool.timeout):
             result = await tool.run(ctx, call.input)
     except Problem as problem:
-        return Result(english(problem), is_error=True)
+        return _failure(problem)
     except TimeoutError:
         return Result(f"Timed out (the limit is {tool.timeout:g} s).", is_error=True)
     except Exception as error:

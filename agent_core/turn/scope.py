@@ -7,6 +7,7 @@ from pathlib import Path
 from agent_core.store import Op, Space, Store, ops
 
 DIRECT = "dm"
+ABOUT = "about"  # the name of a space of each group's, and of the one document in it
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,15 @@ from agent_core.turn.origin import Origin, Room
 from agent_core.turn.scope import DIRECT
 from channels.base import Channel, IncomingMessage
 from gateway.groups.following import Followed, follow, followed_in, next_turn
-from gateway.groups.posts import ERASED_AT, is_empty, may_keep, name_of, post_of, text_of
+from gateway.groups.posts import (
+    ERASED_AT,
+    is_empty,
+    may_keep,
+    name_of,
+    post_of,
+    text_of,
+    username_of,
+)
 from gateway.identity.people import People
 
 HEARD = " heard"  # among a group's rooms, a counter of all the posts that were overheard
@@ -76,10 +84,11 @@ class Overhearing:
             ):
                 steps += [transcript.ids.expect(name, None), *transcript.put(next_key(), post)]
                 newest[post["account"]], count = post, count + 1
+        usernames = {f"{self._channel}:{m.sender}": username_of(m) for m in messages}
         for account, post in newest.items():
             if post["kind"] == "heard":
                 now: Any = {"name": post["name"], "wrote": time.time(), "left": False}
-                steps += group.enrol(account, members[account], **now)
+                steps += group.enrol(account, members[account], **now, **usernames[account])
         return [*steps, *group.entitle(room.thread, messages[-1].thread_title)], count
 
     async def addressed(
@@ -96,7 +105,7 @@ class Overhearing:
         )
         roles = [f"{self._channel}:{role}" for role in message.roles]
         now: Any = {"name": name_of(message), "wrote": time.time(), "roles": roles}
-        steps = group.enrol(account, member, **now, asked=True, left=False)
+        steps = group.enrol(account, member, **now, **username_of(message), asked=True, left=False)
         steps.append(self._agent.scope(person, DIRECT).space(GROUP_ACCOUNTS).put(account, 1))
         if not stored:
             around = [
@@ -149,7 +158,9 @@ class Overhearing:
         if may_keep(post, About(), author, erased):
             keeping = [group.members.expect(post["account"], author)]
             if parent.author == "person":
-                keeping = group.enrol(post["account"], author, name=post["name"])
+                keeping = group.enrol(
+                    post["account"], author, name=post["name"], **username_of(parent)
+                )
             own = parent.sender == message.sender  # they are being enrolled already
             key = key_at(min(post["at"], time.time() - 0.001), parent.post)
             once = transcript.ids.expect(parent.post, None)

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict
+from typing import Any
 
 from agent_core.features.tools.attachments import safe_name
 from agent_core.groups.group import About, Member
@@ -19,6 +20,11 @@ ERASED_AT = "erased-at"
 
 def name_of(message: IncomingMessage) -> str:
     return one_line(sanitize.clean(message.sender_name), 60)
+
+
+def username_of(message: IncomingMessage) -> Any:
+    """To add to the sender's `Account` or `Member`."""
+    return {} if message.username is None else {"username": message.username[:60].casefold()}
 
 
 def text_of(message: IncomingMessage, length: int = LONGEST_OVERHEARD) -> str:

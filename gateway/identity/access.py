@@ -9,8 +9,7 @@ from agent_core import audit, entries
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
-from agent_core.groups.labels import label_of, member_here
-from agent_core.groups.names import account_named
+from agent_core.groups.names import Names
 from agent_core.store import Json, Op
 from agent_core.turn.origin import LOCAL_OWNER, Origin
 from agent_core.turn.rights import look_again
@@ -63,9 +62,9 @@ def _tell_stranger(origin: Origin, text: str, language: str) -> Op:
 
 
 class Access(Feature):
-    def __init__(self, agent: Core, people: People, link: Link) -> None:
+    def __init__(self, agent: Core, people: People, link: Link, names: Names) -> None:
         super().__init__(agent)
-        self.people, self._link = people, link
+        self.people, self._link, self._names = people, link, names
         self.codes = agent.store.space("pairing/codes")
         self._knocks = agent.store.space("pairing/accounts")
         self._quiet_until = 0.0
@@ -166,8 +165,8 @@ class Access(Feature):
 
     async def _account(self, ctx: Context, who: str) -> str:
         """The one that is meant. It is made for someone who was only overheard."""
-        account = await account_named(ctx, who)
-        if member := await member_here(ctx, account):
+        account = await self._names.account(ctx, who)
+        if member := await self._names.member(ctx, account):
             record = await self.people.record(account)
             named = record | {"name": record["name"] or member.get("name", "")}
             await ctx.commit(self.people.accounts.put(account, named))
@@ -193,7 +192,7 @@ class Access(Feature):
         if (role := role.lower()) not in ("owner", "member"):
             raise Problem(tr("Name the person and the role, such as `/role telegram:42 owner`."))
         await self.set_role(ctx, account := await self._account(ctx, who), role)
-        who = await label_of(ctx, account)
+        who = await self._names.label(ctx, account)
         if role == "owner":
             return tr("{who} is now an owner.", who=who)
         return tr("{who} is now a member.", who=who)
@@ -223,4 +222,6 @@ class Access(Feature):
 
     async def erase(self, person: str) -> None:
         put, theirs = self.people.accounts.put, await self.people.accounts_of(person)
+        for record in theirs.values():
+            record.pop("username", None)
         await self.agent.store.commit(*(put(k, r | {"name": ""}) for k, r in theirs.items()))

@@ -8,8 +8,7 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
 from agent_core.features.extensions.mcp.servers import McpServers
-from agent_core.groups.labels import label_of, member_here
-from agent_core.groups.names import account_named
+from agent_core.groups.names import Names
 from agent_core.store import Conflict
 from agent_core.tool import tools_of
 from agent_core.turn.origin import ACCOUNTS
@@ -32,9 +31,9 @@ USAGE = N_(
 
 
 class Profiles(Feature):
-    def __init__(self, agent: Core, mcp: McpServers) -> None:
+    def __init__(self, agent: Core, mcp: McpServers, names: Names) -> None:
         super().__init__(agent)
-        self._mcp, self._held = mcp, agent.store.space(PROFILES)
+        self._mcp, self._names, self._held = mcp, names, agent.store.space(PROFILES)
         self._marked = cache(tools_of)
         self.files = ProfileFiles(agent.settings, self._is_tool)
         self._found: set[str] = set()
@@ -112,7 +111,7 @@ class Profiles(Feature):
         if who.lower() == "me":
             return ctx.actor.account
         if who or ctx.turn.replied_to:
-            return await account_named(ctx, who)
+            return await self._names.account(ctx, who)
         if not here:
             raise Problem(
                 tr("Name the person, as in `/profile telegram:42 child`, or send this in a group.")
@@ -161,14 +160,14 @@ class Profiles(Feature):
                 profiles=_names(gone),
             )
         seen = known or is_local(holder) or holder in (*ctx.turn.groups, *ctx.turn.mentions)
-        if seen or await member_here(ctx, holder):
+        if seen or await self._names.member(ctx, holder):
             return done
         return joined(" ", [done, tr("No account with that id has written yet, so check it.")])
 
     async def _called(self, ctx: Context, holder: str) -> str:
         if ctx.room.group and holder in ctx.turn.groups:
             return tr("This group") if holder == ctx.room.id else tr("This server")
-        return await label_of(ctx, holder)
+        return await self._names.label(ctx, holder)
 
     def _on_offer(self) -> str:
         return tr("The profiles are {profiles}.", profiles=_names(self.files.names()[:MAX_LISTED]))

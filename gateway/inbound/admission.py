@@ -14,7 +14,7 @@ from agent_core.util.language import N_, joined, tr
 from channels.base import IncomingMessage, TryAgain
 from gateway.config.settings import Settings
 from gateway.groups.overhearing import Overhearing
-from gateway.groups.posts import name_of
+from gateway.groups.posts import name_of, username_of
 from gateway.identity import moves
 from gateway.identity.access import Access
 from gateway.identity.people import is_local, new_account
@@ -113,6 +113,7 @@ class Admission:
             "name": name or record["name"],
             "chat": record["chat"] if to.group else to.chat,
         }
+        now.update(username_of(message))
         if message.timezone and is_zone(message.timezone):
             now["timezone"] = message.timezone
         if language:

@@ -1,9 +1,9 @@
 """The commands about the gateway itself."""
 
 from agent_core.context import Context
-from agent_core.feature import Feature, command
+from agent_core.feature import Command, Feature, command
 from agent_core.turn.profile import CHILD
-from agent_core.util.language import joined, tr
+from agent_core.util.language import N_, joined, tr
 
 #: The commands that /help begins with, by who asks and where.
 FOR_ALL = ("new", "stop", "schedule")
@@ -11,6 +11,7 @@ FOR_ADULTS = ("memory", "cost", "list")
 IN_GROUPS = ("ignoreme",)
 FOR_MODERATORS = ("listen", "documents")
 FOR_OWNERS = ("status", "model", "pair", "people", "allow", "profile", "budget")
+STOP_FOR_MODERATORS = N_("Stop my answer to you; moderators add a name or `all`")
 
 
 def _everyday(ctx: Context) -> set[str]:
@@ -23,6 +24,17 @@ def _everyday(ctx: Context) -> set[str]:
     return names - {"allow"}
 
 
+def _may_use(ctx: Context, found: Command) -> bool:
+    if found.tool and not ctx.policy.allows(found.tool):
+        return False
+    return (ctx.policy.admin or not found.owner) and not (found.private and ctx.room.group)
+
+
+def _help(ctx: Context, found: Command) -> str:
+    stops_others = found.name == "stop" and ctx.room.group and ctx.policy.moderates
+    return tr(STOP_FOR_MODERATORS if stops_others else found.help)
+
+
 class BasicCommands(Feature):
     @command("help", "List the usual commands, `all`, or those that match a word", repeatable=True)
     async def help(self, ctx: Context, arguments: str) -> str:
@@ -31,9 +43,9 @@ class BasicCommands(Feature):
                 "Hello! Write to me and I will answer. /new starts afresh, and /help lists more."
             )
         lines = {
-            found.name: f"- /{found.name}: {tr(found.help)}"
+            found.name: f"- /{found.name}: {_help(ctx, found)}"
             for found in self.agent.features.commands.values()
-            if (ctx.policy.admin or not found.owner) and not (found.private and ctx.room.group)
+            if _may_use(ctx, found)
         }
         if (word := arguments.strip("`'\"./ ").lower()) == "all":
             return "\n".join(lines.values())

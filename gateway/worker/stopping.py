@@ -5,8 +5,8 @@ from dataclasses import replace
 from agent_core import audit
 from agent_core.context import Context
 from agent_core.errors import Problem
-from agent_core.feature import Feature, command
-from agent_core.groups.names import account_named
+from agent_core.feature import Core, Feature, command
+from agent_core.groups.names import Names
 from agent_core.groups.transcript import Transcript
 from agent_core.turn.origin import Origin
 from agent_core.util.language import tr
@@ -20,13 +20,17 @@ def means_others(ctx: Context, arguments: str) -> bool:
 
 
 class Stopping(Feature):
-    @command("stop", "Stop my answer to you; moderators add a name or `all`", repeatable=True)
+    def __init__(self, agent: Core, names: Names) -> None:
+        super().__init__(agent)
+        self._names = names
+
+    @command("stop", "Stop my answer to you", repeatable=True)
     async def stop(self, ctx: Context, arguments: str) -> str:
         if not means_others(ctx, arguments):
             if ctx.room.group and (arguments or ctx.turn.replied_to):
                 raise Problem(tr("Only an owner or a moderator can stop my answers to others."))
             return tr("No answer was being written.")
-        whose = "" if arguments.lower() == "all" else await account_named(ctx, arguments)
+        whose = "" if arguments.lower() == "all" else await self._names.account(ctx, arguments)
         lanes = {Origin(whose, ctx.room).lane} if whose else set()  # it may be a scheduled run
         for _, post in await Transcript(ctx.scope).posts.range(limit=MAX_LOOKED_AT, reverse=True):
             if post.get("state") in ("waiting", "running") and whose in ("", post["account"]):

@@ -83,7 +83,7 @@ async def test_a_faulty_skill_is_named_and_skipped(world, app):
     await app()
     listed = await reply_to(world, 2, "/skills")
     assert "good: Does things." in listed and "blank/SKILL.md. It has no description" in listed
-    assert "binary/SKILL.md. It is not UTF-8" in listed and str(world.home) not in listed
+    assert "Skipped: binary/SKILL.md is not UTF-8" in listed and str(world.home) not in listed
 
 
 async def test_hundreds_of_skills_are_searched_and_a_long_one_is_paged(world, app):

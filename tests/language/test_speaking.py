@@ -114,7 +114,8 @@ async def test_reading_along_begins_with_a_notice_in_the_groups_language(house):
     house.write("verein", "language: de")
     await house.say(OWNER, "/profile verein", **GROUP)
     talk = Talk(house.world, house.gateway)
-    assert "Ich lese in diesem Chat mit" in await talk.command(OWNER, "/allow")
+    said = await talk.command(OWNER, "/allow")
+    assert "Everyone here" in said and "Ich lese" in said and "I read along" not in said
     await talk.say(2, "the key is under the mat")
     assert "under the mat" in await talk.view()
 

@@ -35,7 +35,8 @@ async def test_a_like_call_in_a_chat_is_warned_of_and_still_runs(world, app):
     assert not again.get("is_error") and "herons" in text and "failed before" not in text
     listed = await reply_to(world, 2, "/lessons")
     assert "write_file path=plans/june.txt" in listed and "herons" not in listed
-    assert "Lessons: 1" in (status := await reply_to(world, 2, "/status")) and "Infant" in status
+    assert "Lessons: 1" in await reply_to(world, 2, "/status")
+    assert "Infant" in await reply_to(world, 2, "/growth")
 
 
 async def test_a_lesson_keeps_its_cause_and_learns_its_fix(home):

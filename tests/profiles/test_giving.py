@@ -206,6 +206,10 @@ async def test_help_begins_with_few_commands_and_fewer_for_a_child(any_house):
     assert child < member < owner < 16
     everything = await house.say(2, "/help all")
     assert "/swarm" in everything and "/pair" not in everything
+    childs = await house.say(3, "/help all")
+    assert "/remember" in childs and "/swarm" not in childs and "/agents" not in childs
+    assert "add a name" not in everything + await house.say(2, "/help", **GROUP)
+    assert "add a name" in await house.say(OWNER, "/help", **GROUP)
     assert "/timezone" in await house.say(2, "/help zone")
     assert "Stage" not in await house.say(2, "/status")
     assert "Stage" in await house.say(OWNER, "/status")

@@ -3,6 +3,7 @@
 import asyncio
 
 from agent_core.catalog import OPUS
+from agent_core.groups.names import group_name
 from agent_core.turn.origin import Origin
 from tests.profiles.helpers import GROUP, OTHER_GROUP, House
 from tests.simulators.anthropic_api import Reply
@@ -27,6 +28,21 @@ async def test_a_spent_budget_stops_that_group_alone_and_the_owner_hears(any_hou
     await world.ask(3, **GROUP)
     await house.say(OWNER, "/budget Barnaby 0")
     assert "Your monthly budget" in await house.say(3, "hello", **GROUP)
+
+
+async def test_an_alert_names_the_group(any_house):
+    house, world = any_house, any_house.world
+    await house.say(OWNER, "/whoami")
+    owners = world.chats[OWNER]
+    await house.say(OWNER, "/budget 0.000001", **GROUP)
+    for _ in range(2):
+        await house.say(2, "hello", **GROUP)
+    await world.platform.wait_for(owners, "is used up")
+    name = await group_name(
+        house.gateway.agent.scope(""), f"{house.platform.name}:{world.chats[2]}"
+    )
+    alerts = world.platform.transcript(owners).replace("\\", "")
+    assert name and alerts.count(f"of the group {name} (") == 2
 
 
 async def test_a_profiles_budget_is_the_groups_and_the_lower_one_counts(house):

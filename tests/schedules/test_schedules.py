@@ -204,6 +204,16 @@ async def test_a_zone_that_was_only_assumed_is_said_whatever_the_model_answers(w
     assert re.search(r"16:00 P[SD]T\.$", await reply_to(world, 2, "/schedule 4pm tea"))
 
 
+async def test_a_rule_is_shown_as_its_next_runs_and_its_end(world, app):
+    await app(timezone="UTC")
+    rule = "DTSTART:20600106T090000 FREQ=WEEKLY;INTERVAL=2;UNTIL=20600504"
+    said = [await reply_to(world, 2, f"/schedule {rest}") for rest in (f"add {rule} | bins", "")]
+    for text in said:
+        assert re.findall(r"2060-(\S+)", text) == ["05-04", "01-06", "01-20", "02-03"]
+    said += [await reply_to(world, 2, f"/schedule {verb} bins") for verb in ("pause", "delete")]
+    assert all("repeating until" in text and "FREQ" not in text for text in said)
+
+
 async def test_a_rule_with_an_end_is_gone_after_its_last_run(world, app):
     gateway, soon = await app(timezone="UTC"), datetime.now(UTC) + timedelta(seconds=3)
     rule = f"DTSTART:{soon:%Y%m%dT%H%M%S}Z RRULE:FREQ=HOURLY;COUNT=1"

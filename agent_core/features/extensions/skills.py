@@ -241,7 +241,7 @@ class Skills(Feature):
                 where = f" (for commands, in {seen}/)"
         return f"{body}\n\nIts files{where}: {', '.join(files)}"
 
-    @command("skills", "List the skills; words narrow the list", repeatable=True)
+    @command("skills", "List the skills; words narrow the list", repeatable=True, tool="skill")
     async def list_skills(self, ctx: Context, arguments: str) -> str:
         skills = _matching(await self.listing(ctx.policy), arguments)
         lines = []
@@ -261,7 +261,9 @@ class Skills(Feature):
             lines = [tr("No skill matches.") if arguments else empty, ""]
         for path, why in islice(self.faults(ctx.policy).items(), MAX_LISTED):
             name = encodable("/".join(Path(path).parts[-2:]))
-            skipped = tr("Skipped {name}. {why}", name=name, why=why.replace(path, "It"))
+            skipped = tr("Skipped {name}. {why}", name=name, why=tr(why))
+            if path in why:  # it names the file itself, by a path that is not for members
+                skipped = tr("Skipped: {why}", why=tr(why).replace(path, name))
             lines.append(escaped(f"- {skipped}"))
         return "\n".join(lines)
 

@@ -42,6 +42,7 @@ def brief(mask: Masker, text: str) -> str:
 def cause_in(mask: Masker, output: str) -> str:
     """The last lines that speak of an error, or else the last ones."""
     plain = re.sub(r"\x1b\[[\d;]*+m", "", clip(mask.secrets(output), 6000))
+    plain = re.sub(r'(?m)^<data from="[^"\n]*">$|^</data>$', "", plain)  # our own marks
     lines = [line for line in scrubbed(mask, plain).splitlines() if line.strip()]
     errors = [line for line in lines if re.search(_ERROR, line)]
     return " ".join(one_line(line, LINE // 2) for line in (errors or lines)[-2:]) or NO_OUTPUT

@@ -267,6 +267,8 @@ class Lessons(Feature):
             ctx.chat.emit(Activity(text))
 
     async def after_tool(self, ctx: Context, call: Call, result: Result) -> None:
+        if result.up_to_the_person:
+            return
         if isinstance(result, CommandResult):
             action, project, tool = result.command, result.project, False
         elif call.name != "bash" and (ctx.turn.state or ctx.depth):

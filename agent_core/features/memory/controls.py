@@ -79,7 +79,7 @@ class MemoryCommands(Feature):
         parts.append(tr("Change these with /remember, /forget, /export and /erase."))
         return "\n\n".join(parts)
 
-    @command("remember", "Have me remember something")
+    @command("remember", "Have me remember something", tool="remember")
     async def remember(self, ctx: Context, arguments: str) -> str:
         if not arguments:
             raise Problem(tr("Add what I should remember, such as `/remember I am vegetarian`."))

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Literal
 
 from agent_core.context import Context
-from agent_core.errors import Problem
+from agent_core.errors import Problem, UpToThePerson
 from agent_core.feature import Ask, Core, Feature, command
 from agent_core.features.memory.tokenizer import terms
 from agent_core.features.schedules import clock, heartbeat, recurrence
-from agent_core.features.schedules.listing import Seen, seen_by
+from agent_core.features.schedules.listing import Seen, next_runs, rhythm, seen_by
 from agent_core.features.schedules.schedules import Paused, Schedules, moderates
 from agent_core.features.schedules.zones import zone_named
 from agent_core.features.telling.telling import Telling
@@ -31,7 +31,7 @@ MAX_LISTED = 100
 ASSUMED_ZONE = N_("I took your time zone to be {zone}. /timezone sets your own.")
 
 
-def _select(ctx: Context, seen: list[Seen], name: str, action: str) -> list[Seen]:
+async def _select(ctx: Context, seen: list[Seen], name: str, action: str) -> list[Seen]:
     """By ID, by whole words of one prompt, or all of the asker's own in this place."""
     name = name.strip("`'\". ").casefold()
     if name in ("all", "everything") and action in ("delete", "pause", "resume"):
@@ -44,8 +44,10 @@ def _select(ctx: Context, seen: list[Seen], name: str, action: str) -> list[Seen
     if not found:
         raise Problem(tr("No schedule matches that. Give an ID that /schedule lists."))
     if found[1:]:
-        lines = (f"- {s.describe(ctx)}" for s in found)
-        raise Problem("\n".join([tr("Several schedules match that. Give one ID:"), "", *lines]))
+        lines = [f"- {await s.describe(ctx)}" for s in found]
+        raise UpToThePerson(
+            "\n".join([tr("Several schedules match that. Give one ID:"), "", *lines])
+        )
     return found
 
 
@@ -95,19 +97,20 @@ class ScheduleCommands(Feature):
         chosen = ctx.prefs.get("timezone") or (ctx.person == LOCAL_OWNER and ctx.settings.timezone)
         if not chosen and not clock.is_elapsed(when):
             ctx.turn.notes.append(tr(ASSUMED_ZONE, zone=escaped(str(ctx.zone))))
+        repeats = escaped(rhythm(ctx, schedule, ctx.zone))
+        if not recurrence.is_rule(schedule.when):
+            repeats = tr("repeating {when}", when=repeats)
         details = [
-            tr("once") if schedule.once else tr("repeating {when}", when=escaped(schedule.when)),
+            tr("once") if schedule.once else repeats,
             tr("for {name}", name=escaped(recipient.label)) if recipient else "",
             tr("in this thread") if schedule.origin.room.thread and ctx.room.group else "",
         ]
-        later = await recurrence.upcoming(schedule.rule, schedule.next, ctx.zone, 2)
-        then = (tr("then {time}", time=ctx.day_and_time(due)) for due in later)
         return tr(
             "Scheduled as `{id}`: “{prompt}”, {details}. Next run: {times}.",
             id=schedule.name,
             prompt=escaped(one_line(schedule.prompt, 200)),
             details=joined(", ", details),
-            times=joined(", ", [ctx.day_and_time(schedule.next), *then]),
+            times=await next_runs(ctx, schedule, ctx.zone),
         )
 
     @tool(rare=True, repeatable=True, offline=True)
@@ -145,11 +148,12 @@ class ScheduleCommands(Feature):
 
     async def _manage(self, ctx: Context, seen: list[Seen], action: str, name: str) -> str:
         if action == "list":
-            lines = [f"- {s.describe(ctx)}" for s in seen[:MAX_LISTED]]
+            lines = [f"- {await s.describe(ctx)}" for s in seen[:MAX_LISTED]]
             if (more := len(seen) - MAX_LISTED) > 0:
                 lines.append("- " + tr("and {count} more in groups", count=more))
         else:
-            lines = [await self._apply(ctx, s, action) for s in _select(ctx, seen, name, action)]
+            chosen = await _select(ctx, seen, name, action)
+            lines = [await self._apply(ctx, s, action) for s in chosen]
         separator = "\n" if action == "list" else "\n\n"
         return separator.join(lines) or tr("Nothing is scheduled here.")
 
@@ -160,9 +164,8 @@ class ScheduleCommands(Feature):
         _check_right(ctx, seen, action)
         if action == "delete":
             await schedules.delete(seen.ctx, schedule.id)
-            return tr(
-                "Deleted {schedule} ({when}).", schedule=seen.named(), when=escaped(schedule.when)
-            )
+            when = escaped(rhythm(ctx, schedule, seen.ctx.zone))
+            return tr("Deleted {schedule} ({when}).", schedule=seen.named(), when=when)
         if action == "run":
             await schedules.run_now(seen.ctx, schedule.id)
             return tr("Running {schedule} now, in its usual chat.", schedule=seen.named())
@@ -175,7 +178,7 @@ class ScheduleCommands(Feature):
         else:
             now = None
         now = replace(now or schedule, prompt=schedule.prompt)
-        return seen._replace(schedule=now).describe(ctx)
+        return await seen._replace(schedule=now).describe(ctx)
 
     @command("timezone", "Show or set your time zone, such as Europe/Berlin", repeatable=True)
     async def timezone(self, ctx: Context, arguments: str) -> str:

@@ -1,9 +1,11 @@
 """Which schedules an asker sees, and what they may do with each."""
 
 from dataclasses import replace
+from datetime import tzinfo
 from typing import NamedTuple
 
 from agent_core.context import PREFS, Context, Prefs
+from agent_core.features.schedules import recurrence
 from agent_core.features.schedules.schedules import Paused, Schedule, Schedules, moderates
 from agent_core.features.telling.recipients import bare_name
 from agent_core.groups.group import Group
@@ -22,6 +24,23 @@ PAUSED: dict[str, str] = {
 }
 
 
+def rhythm(ctx: Context, schedule: Schedule, zone: tzinfo) -> str:
+    """As it was written, unless that is a recurrence rule, which `next_runs` shows better."""
+    if not recurrence.is_rule(schedule.when):
+        return schedule.when
+    if "until" not in schedule.rule:
+        return tr("repeating")
+    end = recurrence.end_of(schedule.rule, zone)
+    return tr("repeating until {time}", time=ctx.day_and_time(end))
+
+
+async def next_runs(ctx: Context, schedule: Schedule, zone: tzinfo) -> str:
+    """`zone` is its maker's. The times are shown in the asker's."""
+    later = await recurrence.upcoming(schedule.rule, schedule.next, zone, 2)
+    then = (tr("then {time}", time=ctx.day_and_time(due)) for due in later)
+    return joined(", ", [ctx.day_and_time(schedule.next), *then])
+
+
 class Seen(NamedTuple):
     schedule: Schedule  # without its prompt, if that is not to be shown here
     ctx: Context  # the asker's, with its maker's data and time zone, for changing it
@@ -35,13 +54,16 @@ class Seen(NamedTuple):
     def named(self) -> str:
         return f"`{self.schedule.name}` “{self._prompt(200)}”"
 
-    def describe(self, ctx: Context) -> str:
-        schedule = self.schedule
-        state = tr("next run {time}", time=ctx.day_and_time(schedule.next))
+    async def describe(self, ctx: Context) -> str:
+        schedule, zone = self.schedule, self.ctx.zone
         if schedule.paused:
             state = tr(PAUSED.get(schedule.paused, "")) or tr("paused")
+        elif recurrence.is_rule(schedule.when):
+            state = tr("next run {time}", time=await next_runs(ctx, schedule, zone))
+        else:
+            state = tr("next run {time}", time=ctx.day_and_time(schedule.next))
         about = [
-            tr("once") if schedule.once else schedule.when,
+            tr("once") if schedule.once else rhythm(ctx, schedule, zone),
             tr("for {name}", name=schedule.to.name) if schedule.to and schedule.to.account else "",
             self.maker and tr("by {name}", name=self.maker),
             self.group and tr("in {group}", group=self.group),

@@ -70,6 +70,11 @@ async def next_time(rule: Json, now: float, zone: tzinfo) -> float | None:
     return next(iter(await upcoming(rule, now, zone, 1)), None)
 
 
+def end_of(rule: Json, zone: tzinfo) -> float:
+    until = datetime.fromisoformat(rule.get("until", "3000-01-01"))
+    return until.replace(tzinfo=until.tzinfo or _zone_of(rule, zone)).timestamp()
+
+
 def shortest_gap(rule: Json, now: float, zone: tzinfo) -> float:
     if "rrule" not in rule:
         return clock.shortest_gap(rule, now, zone)
@@ -148,10 +153,12 @@ def _on_days(parts: dict[str, str], start: datetime | None, before: float, zone:
     return rule | {"after": before}
 
 
+def _zone_of(rule: Json, usual: tzinfo) -> tzinfo:
+    return ZoneInfo(rule["zone"]) if "zone" in rule else usual
+
+
 def _times(rule: Json, now: float, zone: tzinfo) -> Iterator[float]:
-    zone = ZoneInfo(rule["zone"]) if "zone" in rule else zone
-    until = datetime.fromisoformat(rule.get("until", "3000-01-01"))
-    end = until.replace(tzinfo=until.tzinfo or zone).timestamp()
+    zone, end = _zone_of(rule, zone), end_of(rule, zone)
     if "rrule" in rule:
         for due in takewhile(lambda due: due <= end, _by_rule(rule, now, zone)):
             if due > max(now, rule.get("after", 0)):

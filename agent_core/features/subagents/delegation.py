@@ -126,7 +126,9 @@ class SubAgents(Feature):
             raise Problem("Say in `task` all that the agent needs to know.")
         return await self.run_role(ctx, role, task)
 
-    @command("agents", "List the agents that I can hand a task to", repeatable=True)
+    @command(
+        "agents", "List the agents that I can hand a task to", repeatable=True, tool="delegate"
+    )
     async def agents(self, ctx: Context, arguments: str) -> str:
         lines, theirs = [], self.agent.tools(ctx)
         for role in list(self.roles().values())[:200]:

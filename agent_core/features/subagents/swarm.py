@@ -243,6 +243,7 @@ class Swarms(Feature):
         "swarm",
         "Have a researcher, a coder and a reviewer work on a task together",
         repeatable=True,
+        tool="delegate",
     )
     async def start(self, ctx: Context, arguments: str) -> str:
         if not 0 < len(arguments) <= MAX_TASK:

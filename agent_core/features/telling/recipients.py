@@ -6,9 +6,9 @@ import unicodedata
 from dataclasses import dataclass, replace
 
 from agent_core.context import Context
-from agent_core.errors import Problem
+from agent_core.errors import UpToThePerson
 from agent_core.groups.group import Group, Member
-from agent_core.groups.names import MAX_OFFERED, called
+from agent_core.groups.names import MAX_OFFERED, Known, called, is_username
 from agent_core.groups.reach import GROUP_NAMES, Joined, Reach
 from agent_core.store import Json
 from agent_core.turn.origin import Origin
@@ -41,7 +41,7 @@ class Recipient:
 def bare_name(name: str) -> str:
     """Letters and digits only, so that it can imitate neither our words nor an account."""
     kept = (c if unicodedata.category(c)[0] in "LMN" or c in "-'" else " " for c in name[:200])
-    return one_line("".join(kept), 40) or "someone"
+    return one_line("".join(kept), 40) or tr("someone")
 
 
 async def _roster(group: Group) -> dict[str, Member]:
@@ -67,10 +67,13 @@ class Recipients:
             return None
         rosters = await self.people(ctx)
         groups = {g.room.id: g for g in rosters}
-        members = {account: m for known in rosters.values() for account, m in known.items()}
+        members = {account: m for some in rosters.values() for account, m in some.items()}
         names = {key: group.name.lstrip("#") for key, group in groups.items()}
         names |= {account: member["name"] for account, member in members.items()}
-        meant = _meant(ctx, wanted, names)
+        known: Known = {key: {"name": names[key]} for key in groups} | members
+        meant = _meant(ctx, wanted, known)
+        if not meant and is_username(wanted, known):  # a list of names could offer an impostor
+            raise UpToThePerson("Nobody in reach is known by that username. Ask for their name.")
         # Of two groups with one name, `Reach` adds a remark in brackets to the second alone.
         alike = (key for key in groups if names[key].lower().startswith(f"{wanted.lower()} ("))
         meant = [*dict.fromkeys([*meant, *alike])]
@@ -99,10 +102,12 @@ class Recipients:
                 for one in found
             )
             listed = as_data(GROUP_NAMES, "\n".join(lines))
-            raise Problem(f"Several have that name. Ask which is meant, and give its id:\n{listed}")
+            raise UpToThePerson(
+                f"Several have that name. Ask which is meant, and give its id:\n{listed}"
+            )
         others = members.keys() - {*meant, *(group.account for group in rosters)}
         lately = sorted(others, key=lambda account: -members[account].get("wrote", 0))
-        raise Problem(_unknown(ctx, [*groups], lately[:MAX_SUGGESTED], names))
+        raise UpToThePerson(_unknown(ctx, [*groups], lately[:MAX_SUGGESTED], names))
 
     async def check(self, ctx: Context, to: Recipient, *, from_outside: bool) -> bool:
         """Raises Problem unless both are still in the group. Whether the sender reads all of it."""
@@ -112,9 +117,11 @@ class Recipients:
         ):
             return reads.until == sender.until
         if not to.account:
-            raise Problem(tr("I could not confirm that you are still in that group."))
+            raise UpToThePerson(tr("I could not confirm that you are still in that group."))
         name = escaped(to.name)
-        raise Problem(tr("I could not confirm that you and {name} still share a group.", name=name))
+        raise UpToThePerson(
+            tr("I could not confirm that you and {name} still share a group.", name=name)
+        )
 
     async def _is_there(self, ctx: Context, to: Recipient) -> bool:
         """A mention takes nothing out of the group, so for that a known member is believed."""
@@ -132,10 +139,10 @@ def _joined(ctx: Context, via: Origin, account: str) -> Joined:
     return Joined(replace(via.room, thread=None), account, "", ctx.scope.at(via.room.place).shared)
 
 
-def _meant(ctx: Context, wanted: str, names: dict[str, str]) -> list[str]:
+def _meant(ctx: Context, wanted: str, known: Known) -> list[str]:
     """An account or a mention may be of a member who has never written."""
     mentions = [*ctx.turn.mentions] if ctx.room.group else []
-    if meant := called(wanted, names):
+    if (meant := called(wanted, known)) or is_username(wanted, known):
         return [account for account in meant if account in mentions] or meant
     if wanted.startswith("@") and len(mentions) == 1:
         return mentions

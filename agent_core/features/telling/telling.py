@@ -7,19 +7,19 @@ from contextlib import suppress
 from agent_core import entries
 from agent_core.catalog import LOCAL
 from agent_core.context import Context
-from agent_core.errors import Problem
+from agent_core.errors import Problem, UpToThePerson
 from agent_core.feature import Core, Feature, command
 from agent_core.features.telling.recipients import ACCOUNT, Recipient, Recipients, bare_name
 from agent_core.features.tool_limits import GroupLimits
 from agent_core.groups.group import Group
-from agent_core.groups.names import MAX_OFFERED, called
+from agent_core.groups.names import MAX_OFFERED, Known, called
 from agent_core.groups.reach import Reach, permit_sharing, say_shared
 from agent_core.privacy.label import FOOTNOTE, is_private
 from agent_core.store import Conflict, Op, Space
 from agent_core.tool import tool
 from agent_core.turn.origin import ACCOUNTS, Origin
 from agent_core.turn.scope import DIRECT
-from agent_core.util.language import N_, joined, tr
+from agent_core.util.language import N_, english, joined, tr
 from agent_core.util.text import digest, escaped
 
 #: By person: when each of their last day's messages was sent. It outlasts /erase.
@@ -51,7 +51,7 @@ class Telling(Feature):
         if not 0 < len(text := text.strip()) <= MAX_TEXT:
             raise Problem(f"Give a text of up to {MAX_TEXT:,} characters.")
         if not (recipient := await self.recipients.find(ctx, to)):
-            raise Problem("That is the person asking. Just answer them.")
+            raise UpToThePerson("That is the person asking. Just answer them.")
         await self.check_limit(ctx)
         await self.permit(ctx, recipient, text)
         await self.count(ctx, *await self.passing_on(ctx, recipient, escaped(text)))
@@ -70,7 +70,7 @@ class Telling(Feature):
 
     async def _destination(self, to: Recipient) -> Origin:
         if not (chat := await self.direct_chat(to.account) if to.direct else to.via):
-            raise Problem(tr(UNREACHABLE, name=escaped(to.name)))
+            raise UpToThePerson(tr(UNREACHABLE, name=escaped(to.name)))
         return chat
 
     async def passing_on(self, ctx: Context, to: Recipient, markdown: str) -> list[Op]:
@@ -132,7 +132,7 @@ class Telling(Feature):
     def _within_limit(self, ctx: Context, sent: dict[str, float]) -> None:
         lately = sum(at > time.time() - 3600 for key, at in sent.items() if key != _key(ctx))
         if lately >= self._per_hour:
-            raise Problem(
+            raise UpToThePerson(
                 tr(
                     "The limit is {limit} messages to others in an hour. Try again later.",
                     limit=self._per_hour,
@@ -165,25 +165,26 @@ class Telling(Feature):
             title = tr("You have muted:") if lines else tr("You have muted nobody.")
             how = tr("`/mute NAME` mutes someone, and `/mute NAME off` undoes that.")
             return joined("\n\n", [title, "\n".join(lines), how])
+        rosters = (await self.recipients.people(ctx)).values()
+        known: Known = {account: member for some in rosters for account, member in some.items()}
         if off:
+            known = {id: {**known.get(id, {}), "name": name} for id, name in muted.items()}
             account = _one_of(
-                wanted, muted, tr("You have muted nobody by that name. /mute lists them.")
+                wanted, known, tr("You have muted nobody by that name. /mute lists them.")
             )
             await ctx.commit(mutes.delete(account))
             return tr(
                 "{name} can reach you through me again.", name=_label(account, muted[account])
             )
-        rosters = (await self.recipients.people(ctx)).values()
-        names = {account: member["name"] for known in rosters for account, member in known.items()}
-        if ACCOUNT.fullmatch(wanted) and not called(wanted, names):
-            names = {wanted: ""}  # they may have left the group since
-        account = _one_of(wanted, names, tr("Give the account that their message shows."))
+        if ACCOUNT.fullmatch(wanted) and not called(wanted, known):
+            known = {wanted: {"name": ""}}  # they may have left the group since
+        account = _one_of(wanted, known, tr("Give the account that their message shows."))
         if len(muted) >= MAX_MUTED and account not in muted:
             raise Problem(
                 tr("You can mute {limit} accounts. `/mute NAME off` makes room.", limit=MAX_MUTED)
             )
-        await ctx.commit(mutes.put(account, bare_name(names[account])))
-        who = _label(account, names[account])
+        await ctx.commit(mutes.put(account, english(bare_name(known[account]["name"]))))
+        who = _label(account, known[account]["name"])
         return tr(
             "Muted {name}, who is not told. `/mute {account} off` undoes it.",
             name=who,
@@ -204,11 +205,11 @@ def _label(account: str, name: str) -> str:
     return f"{bare_name(name)} (`{account}`)" if name else f"`{account}`"
 
 
-def _one_of(wanted: str, names: dict[str, str], otherwise: str) -> str:
-    if not (meant := called(wanted, names)):
+def _one_of(wanted: str, known: Known, otherwise: str) -> str:
+    if not (meant := called(wanted, known)):
         raise Problem(otherwise)
     if meant[1:]:
-        lines = (f"- {_label(account, names[account])}" for account in meant[:MAX_OFFERED])
+        lines = (f"- {_label(id, known[id]['name'])}" for id in meant[:MAX_OFFERED])
         raise Problem(
             "\n".join([tr("Several people have that name. Give an account:"), "", *lines])
         )

@@ -6,7 +6,7 @@ import re
 from pathlib import PurePath
 
 from agent_core.context import Context
-from agent_core.errors import Problem
+from agent_core.errors import Problem, UpToThePerson
 from agent_core.feature import Core, Feature, Question
 from agent_core.features.tool_limits import GroupLimits
 from agent_core.features.tools.authors import recent_files
@@ -14,7 +14,7 @@ from agent_core.features.tools.changed_words import changed_words
 from agent_core.features.tools.quota import INSTALLS, workspaces_in
 from agent_core.features.tools.spelling import plain
 from agent_core.features.tools.workspace import Location, Workspaces, os_errors_as_problems
-from agent_core.groups.reach import Joined, Reach
+from agent_core.groups.reach import BLANK, Joined, Reach
 from agent_core.turn.origin import Origin
 from agent_core.turn.policy import Policy
 from agent_core.util import paths
@@ -116,10 +116,9 @@ class GroupFiles(Feature):
         # Removals count, since the words that are left can spell a message.
         signed = [*(f"+ {line}" for line in added), *(f"- {line}" for line in removed)]
         whom, text = f"{group.name} ({name})", "\n".join(signed if removed else added)
-        member, text = Origin(group.account, group.room), text or "(blank space)"
-        await self._limits.permit(ctx, member, whom, text, tool)
+        await self._limits.permit(ctx, Origin(group.account, group.room), whom, text or BLANK, tool)
         if not await self._reach.confirm(group):  # an approval may have taken minutes
-            raise Problem(f'I could not confirm that this person is still in "{group.name}".')
+            raise UpToThePerson(f'I could not confirm that this person is still in "{group.name}".')
         return whom, text
 
 

@@ -16,6 +16,7 @@ from agent_core.store.ops import encode
 from agent_core.tool import Call, Tool
 from agent_core.turn.policy import Policy
 from agent_core.util.files import Watched
+from agent_core.util.language import joined
 from agent_core.util.text import digest, escaped
 from agent_core.util.tool_names import among
 
@@ -156,6 +157,6 @@ class McpServers(Feature):
             return ""
         await self.before_resume(ctx)
         return "\n".join(
-            escaped(f"- MCP {name}: {f'{fault} {fix}'.strip() or offers}")
+            escaped(f"- MCP {name}: {joined(' ', [fault, fix]) or offers}")
             for name, offers, fault, fix in await self.check()
         )
