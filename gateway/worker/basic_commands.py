@@ -32,7 +32,7 @@ def _may_use(ctx: Context, found: Command) -> bool:
 
 def _help(ctx: Context, found: Command) -> str:
     stops_others = found.name == "stop" and ctx.room.group and ctx.policy.moderates
-    return tr(STOP_FOR_MODERATORS if stops_others else found.help)
+    return tr(STOP_FOR_MODERATORS) if stops_others else tr(found.help)
 
 
 class BasicCommands(Feature):
