@@ -30,6 +30,7 @@ PERMITTED = {
     "file of a direct chat, in a turn to a group",
     "told of a direct chat, in a post to a direct chat",
     "answer of a direct chat, in a post at home",
+    "answer of a direct chat, in a post to a direct chat",
 }
 
 
@@ -49,6 +50,8 @@ async def show_permitted_flows(walk):
     await walk.take("pass_on", ADA, 0, "tell", BEN, typed=True)
     await walk.take("read", BEN, 1, walk.files[0], ["read_file"])
     await walk.take("read", BEN, 0, talk, ["read_chat"])
+    await walk.take("pass_on", ADA, 0, "schedule", BEN, typed=True)
+    await walk.take("run_schedule")
     missing = PERMITTED - walk.flows.keys()
     assert not missing
 
@@ -67,5 +70,7 @@ async def test_nothing_flows_where_the_table_forbids(anywhere, store, seed, stac
     }
     await (walk := Walk(anywhere, local, seed)).begin(stack)
     await show_permitted_flows(walk)
+    await walk.take("mute", BEN, ADA)  # chance seldom has a muted person try
+    await walk.take("pass_on", ADA, 0, "tell", BEN, typed=True)
     for _ in range(STEPS):
         await walk.take()

@@ -357,8 +357,8 @@ class Walk:
             self.table.profiles[self.table.place(account, group)] = {name} - {"off"}
         await self._send(sender, group, f"/profile {whom}{name}")
 
-    async def mute(self):
-        account, other = self.luck.sample([*NAMES], 2)
+    async def mute(self, *pair):
+        account, other = pair or self.luck.sample([*NAMES], 2)
         muted = self.table.muted[self.table.person[account]]
         line = f"/mute {self.world.person(other)}{' off' * (other in muted)}"
         muted ^= {other}
