@@ -211,6 +211,7 @@ class Walk:
             name = re.search(r"as `(\w+)`", result["content"])[1]
             there = group or (to.group if isinstance(to, Place) else 0)
             others = not there and ", for " in result["content"]
+            datum.thread = turn.question.thread  # a run there reads it back
             self.schedules.append(Scheduled(name, datum, account, there, to if others else 0))
 
     async def run_schedule(self):
