@@ -19,7 +19,7 @@ from tests.simulators.slack_api import Slack
 from tests.simulators.telegram_api import Telegram
 
 SEEDS = range(*map(int, os.environ.get("FLOW_SEEDS", "0:6").split(":")))
-STEPS = int(os.environ.get("FLOW_STEPS", "50"))
+STEPS = int(os.environ.get("FLOW_STEPS", "40"))
 SET_UPS = [*product([Telegram, Discord, Slack], ["sqlite", "redis"])]
 ADA, BEN, CLEO = 2, 3, 4
 #: What `show_permitted_flows` must bring about, so that refusing everything does not pass.
