@@ -3,6 +3,7 @@
 from functools import partial
 
 from agent_core.feature import Feature
+from agent_core.features.browser.browsing import Browsing
 from agent_core.features.conversations import Conversations
 from agent_core.features.documents.adding import ManageDocuments
 from agent_core.features.documents.citing import Citing
@@ -90,6 +91,7 @@ class BuiltIn:
         self.skills = Skills(agent, settings.skill_folders, self.sandbox)
         self.network = Network(agent, settings, self.sandbox)
         shell = Shell(agent, settings, workspaces, self.sandbox, self.network, self.skills.mounts)
+        self.browsing = Browsing(agent, settings, self.sandbox, self.network, workspaces)
         self.mcp_servers = McpServers(agent, settings)
         self.spending = Spending(agent, agent.ledger, names, contexts.policy_of)
         profiles = Profiles(agent, self.mcp_servers, names)
@@ -119,6 +121,7 @@ class BuiltIn:
             *(workspaces, self.sandbox, shell, self.network),
             Housekeeping(agent, workspaces),
             *(FileTools(agent, workspaces, group_files), WebTools(agent, settings)),
+            self.browsing,
             Attachments(agent, settings, workspaces, agent.ledger),  # read before a turn is routed
             DocumentReading(agent, self.memory.finder.library, self.reach),
             *(GroupReading(agent, self.reach), PostedFiles(agent, self.reach, workspaces)),

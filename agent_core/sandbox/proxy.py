@@ -116,6 +116,7 @@ class Proxy:
         self._bytes = 0
         #: Why connections failed, each reason once. Few programs show a proxy's answer.
         self.faults: dict[str, None] = {}
+        self.spent = False  # it has reached a limit, and serves no more
 
     async def serve(self, listener: socket.socket) -> None:
         """Until it is cancelled, which ends every connection."""
@@ -127,12 +128,14 @@ class Proxy:
                 client, _ = await loop.sock_accept(listener)
                 group.create_task(self._handle(client)).add_done_callback(lambda _: slots.release())
             self.faults[f"The network allows {MAX_CONNECTIONS:,} connections at a go."] = None
+            self.spent = True
             listener.close()
 
     def _count(self, size: int) -> None:
         self._bytes += size
         if self._bytes > self._megabytes * 2**20:
             self.faults[why := f"The network allows {self._megabytes} MB at a go."] = None
+            self.spent = True
             raise Denied(why)
 
     async def _handle(self, client: socket.socket) -> None:

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, create_model, field_validator, model_validator
 
 from agent_core.catalog import ECHO, FAMILIES, LOCAL, MODELS, UNKNOWN, describe
+from agent_core.features.browser.settings import BrowserSettings
 from agent_core.features.extensions.settings import ExtensionSettings
 from agent_core.features.learning.settings import LearningSettings
 from agent_core.features.memory.settings import MemorySettings
@@ -46,6 +47,7 @@ def variable(field: str) -> str:
 class Settings(
     AgentSettings,
     ToolSettings,
+    BrowserSettings,
     ExtensionSettings,
     MemorySettings,
     ScheduleSettings,

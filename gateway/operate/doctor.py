@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from agent_core.errors import Problem
+from agent_core.loop.agent import is_named
 from agent_core.sandbox.packages import find_layer
 from agent_core.store import DATABASE, open_store
 from agent_core.turn.policy import WIDEST, Policy
@@ -102,6 +103,7 @@ async def _features(settings: Settings, mask: Masker) -> Findings:
             features, profiles = gateway.features, gateway.contexts.profiles
             found = await asyncio.gather(
                 _sandbox(features, settings),
+                _browser(features, settings),
                 _mcp(features),
                 _files(features),
                 _profiles(profiles, settings),
@@ -128,6 +130,22 @@ def _packages(settings: Settings) -> Finding:
     if not layer.works:
         return fault("The commands' libraries are for another Python.", "Run `miniclaw packages`.")
     return Finding("ok", f"Packages: {', '.join(layer.wanted)}")
+
+
+async def _browser(features: BuiltIn, settings: Settings) -> Findings:
+    if any(is_named(name, settings.disabled_tools) for name in ("web_browse", "web_fetch")):
+        return []
+    await features.sandbox.found()
+    if missing := features.browsing.missing:
+        return [Finding("note", "There is no browser for pages that need JavaScript.", missing)]
+    try:
+        await asyncio.wait_for(features.browsing.try_out(), checks.SECONDS - 7)
+    except TimeoutError:
+        return [Finding("note", "The browser is slow to start.", "Check the machine's load.")]
+    except Problem as problem:
+        fix = f"Update Chromium and the `browser` extra. {problem}"
+        return [fault("The browser does not start.", fix)]
+    return [Finding("ok", "Browser: Chromium")]
 
 
 def _few(findings: Findings) -> Findings:

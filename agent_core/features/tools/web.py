@@ -1,6 +1,7 @@
 """Reads public web pages, and offers the API's own search."""
 
 import asyncio
+import re
 from collections.abc import Callable, Iterable
 from ipaddress import IPv6Address, ip_address, ip_network
 from typing import NamedTuple
@@ -51,6 +52,12 @@ async def address_guard(allowed: Iterable[str]) -> Callable[[str], bool]:
     return lambda address: may_fetch(address, own, allowed)
 
 
+def _needs_scripts(html: bytes, text: str) -> bool:
+    """Whether a page has scripts, and either hardly any text or a plea to turn them on."""
+    plea = r"(?i)(?:enable|turn on|requires?|needs?) javascript|javascript is (?:required|disabled)"
+    return b"<script" in html[: 2**20].lower() and bool(len(text) < 1000 or re.search(plea, text))
+
+
 class WebTools(Feature):
     def __init__(self, agent: Core, settings: ToolSettings) -> None:
         super().__init__(agent)
@@ -76,6 +83,8 @@ class WebTools(Feature):
         elif is_page:
             text = await child.call(ctx.person, "web_text.markdown", got.data, got.charset, got.url)
             result = Result(page(text, offset))
+            if _needs_scripts(got.data, text) and "web_browse" in self.agent.tools(ctx):
+                result.note = "If this page needs JavaScript, use web_browse."
         else:
             text = await child.call(ctx.person, "web_text.decoded", got.data, got.charset)
             result = Result(page(text, offset))
