@@ -17,9 +17,10 @@ from tests.simulators.anthropic_api import API_KEY, Anthropic
 from tests.simulators.discord_api import Discord
 from tests.simulators.slack_api import Slack
 from tests.simulators.telegram_api import Telegram
+from tests.simulators.world import OWNER
 
 SEEDS = range(*map(int, os.environ.get("FLOW_SEEDS", "0:6").split(":")))
-STEPS = int(os.environ.get("FLOW_STEPS", "40"))
+STEPS = int(os.environ.get("FLOW_STEPS", "35"))
 SET_UPS = [*product([Telegram, Discord, Slack], ["sqlite", "redis"])]
 ADA, BEN, CLEO = 2, 3, 4
 #: What `show_permitted_flows` must bring about, so that refusing everything does not pass.
@@ -56,6 +57,19 @@ async def show_permitted_flows(walk):
     assert not missing
 
 
+async def try_forbidden_flows(walk):
+    """These take several steps that fit together, which a short walk seldom finds."""
+    await walk.take("mute", BEN, ADA)
+    await walk.take("pass_on", ADA, 0, "tell", BEN, typed=True)
+    await walk.take("ignore", CLEO, 2)
+    await walk.take("talk", CLEO, 2, plain=True)
+    await walk.take("read", OWNER, 2, walk.table.data[-1], ["read_chat"])
+    await walk.take("leave", CLEO, 2)
+    await walk.take("talk", BEN, 2, plain=True)
+    await walk.take("profile", CLEO, "reader")
+    await walk.take("read", CLEO, 0, walk.table.data[-1], ["read_chat", "recall", "bash"])
+
+
 @pytest.mark.parametrize(("anywhere", "store", "seed"), [*map(case, SEEDS)], indirect=["anywhere"])
 async def test_nothing_flows_where_the_table_forbids(anywhere, store, seed, stack, monkeypatch):
     monkeypatch.setattr("channels.slack.api.READS", 10_000)  # hours of talk pass in seconds
@@ -70,7 +84,6 @@ async def test_nothing_flows_where_the_table_forbids(anywhere, store, seed, stac
     }
     await (walk := Walk(anywhere, local, seed)).begin(stack)
     await show_permitted_flows(walk)
-    await walk.take("mute", BEN, ADA)  # chance seldom has a muted person try
-    await walk.take("pass_on", ADA, 0, "tell", BEN, typed=True)
+    await try_forbidden_flows(walk)
     for _ in range(STEPS):
         await walk.take()

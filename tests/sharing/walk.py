@@ -283,10 +283,10 @@ class Walk:
         await self.platform.delete(post.said)
         await self._arrived(group, None if root is post or self.telegram else root)
 
-    async def leave(self):
+    async def leave(self, *member):
         if not (members := sorted(m for m in self.table.members if m[0] != OWNER)):
             return
-        account, group = self.luck.choice(members)
+        account, group = member or self.luck.choice(members)
         quietly = {"quietly": True} if self.telegram and self._chance(0.5) else {}
         if self.table.confirms_members or not quietly:
             self.table.members.remove((account, group))
@@ -295,13 +295,13 @@ class Walk:
         await self.platform.leave(account, group, **quietly)
         await self._arrived(group)
 
-    async def ignore(self):
-        if self.table.ignored and self._chance(0.4):
+    async def ignore(self, *member):
+        if not member and self.table.ignored and self._chance(0.4):
             self.table.ignored.remove(member := self.luck.choice(sorted(self.table.ignored)))
             await self._next_second()
             await self._send(*member, "/ignoreme off")
         else:
-            self.table.ignore(*(member := self._member()))
+            self.table.ignore(*(member := member or self._member()))
             await self._send(*member, "/ignoreme")
 
     async def listen(self):
@@ -347,13 +347,14 @@ class Walk:
         self.table.unlink(joiner)
         assert "Unlinked" in await self._send(joiner, 0, "/unlink")
 
-    async def profile(self):
+    async def profile(self, account=0, name=""):
+        sender = OWNER if name else self._owner_mostly()
         holders = sorted(place for place, names in self.table.profiles.items() if names)
-        if holders and self._chance(0.5):
+        if holders and not name and self._chance(0.5):
             (group, account), name = self.luck.choice(holders), "off"
         else:
-            (account, group), name = self._asker(), self.luck.choice([*PROFILES])
-        sender, whom = self._owner_mostly(), "" if group else f"{self.world.person(account)} "
+            (account, group), name = self._asker(account, 0), name or self.luck.choice([*PROFILES])
+        whom = "" if group else f"{self.world.person(account)} "
         if sender == OWNER:
             self.table.profiles[self.table.place(account, group)] = {name} - {"off"}
         await self._send(sender, group, f"/profile {whom}{name}")
