@@ -13,7 +13,8 @@ from contextlib import aclosing
 
 import uvloop
 
-from bench import chats, commands, groups, harness, stored  # noqa: F401  (they register sections)
+# Importing them registers their sections.
+from bench import chats, commands, groups, harness, programs, stored  # noqa: F401
 
 ON_REQUEST = ["soak"]
 

@@ -64,6 +64,9 @@ from gateway.identity.erase import Erase
 from gateway.identity.link import Link
 from gateway.identity.people import People
 from gateway.identity.profiles import Profiles
+from gateway.programs.issuing import Issuer
+from gateway.programs.keys import Keys
+from gateway.programs.webhooks import Webhooks
 from gateway.worker.alerts import Alerts
 from gateway.worker.basic_commands import BasicCommands
 from gateway.worker.language_command import LanguageCommand
@@ -109,7 +112,7 @@ class BuiltIn:
         self.link = Link(agent, people, self.schedules, agent.ledger)
         self.access = Access(agent, people, self.link, names)
         self.alerts, self.set_aside = Alerts(agent, people), SetAside(agent, people)
-        consent = Consent(agent, people, platforms)
+        consent, issuer = Consent(agent, people, platforms), Issuer(settings, people, platforms)
         #: In the order in which their hooks run and their commands are listed.
         self.all: list[Feature] = [
             *(BasicCommands(agent), Stopping(agent, names), LanguageCommand(agent)),
@@ -142,5 +145,6 @@ class BuiltIn:
             OpenedProject(agent, workspaces),
             *(self.lessons, self.skill_offers, self.team, self.growth),
             *(GroupErasure(agent, people, contexts), GroupConversation(agent, self.reach)),
+            *(Keys(agent, issuer), Webhooks(agent, issuer, self.reach, names, router)),
             *(self.link, self.access, profiles, self.alerts, self.set_aside),
         ]

@@ -163,6 +163,8 @@ def say_shared(ctx: Context, whom: str, text: str) -> None:
 
 
 async def _may_be_steered(ctx: Context, text: str) -> bool:
+    if ctx.turn.from_program:
+        return True
     conversation = await Conversation.current(ctx)
     records = [record for _, record in await conversation.visible()]
     typed = [f" {_bare(spoken(record))} " for record in records[-40:] if record["role"] == "user"]

@@ -118,7 +118,7 @@ class Agent:
             for feature in self.features.using["before_resume"]:
                 await feature.before_resume(ctx)
         else:
-            await self._begin(ctx, conversation, question)
+            await self.begin(ctx, conversation, question)
         rounds, prompt = self.settings.max_tool_rounds, self.prompt(ctx)
         loop = Loop(ctx, self.models, self.features, conversation, prompt, turn.model, rounds)
         try:
@@ -150,7 +150,7 @@ class Agent:
         ctx.turn.state = conversation.state
         return conversation
 
-    async def _begin(self, ctx: Context, conversation: Conversation, question: Question) -> None:
+    async def begin(self, ctx: Context, conversation: Conversation, question: Question) -> None:
         """The question is stored with the first reply, so one that fails leaves no trace."""
         turn, state, chosen = ctx.turn, conversation.state, self.settings.model
         if chosen == LOCAL:

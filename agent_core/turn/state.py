@@ -77,6 +77,8 @@ class Turn:
     model: str = ""  # chosen by `Feature.before_turn`
     reason: str = ""  # why that model
     unattended: bool = False  # started by a job, not by a person
+    from_program: bool = False  # an API call or a webhook: any of its words may be anybody's
+    through: Sequence[str] = ()  # the open groups that let its message in
     optional: bool = False  # nobody called on the model, so it may stay silent
     roles: Sequence[str] = ()  # the asker's in this group, such as discord:123
     mentions: Sequence[str] = ()  # the other accounts that the message names

@@ -23,11 +23,14 @@ class Found(NamedTuple):
     kind: str  # in words for a person
 
 
+#: Our own API keys, and the secret in a webhook's address.
+OWN_KEY = re.compile(r"mch?-[0-9a-f]{48}")
 _KEYS = re.compile(
     r"(?<![A-Za-z0-9])(?:sk-ant-[\w-]{8,}|sk-(?:proj-|svcacct-|or-v1-)[\w-]{20,}|sk-[A-Za-z0-9]{20,}"
     r"|[sr]k_(?:live|test)_\w{16,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}"
     r"|xox[a-z]-[\w-]{10,}|xapp-[\w-]{10,}|A[KS]IA[0-9A-Z]{16}|AIza[\w-]{30,}|hf_[A-Za-z0-9]{30,}"
     r"|npm_[A-Za-z0-9]{30,}|pypi-AgE[\w-]{30,}|(?:bot)?\d{6,12}:AA[\w-]{30,}"
+    rf"|{OWN_KEY.pattern}"
     r"|(?<![\w-])eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}"
     r"|[MNO][A-Za-z0-9]{22,27}\.[\w-]{6}\.[\w-]{27,})"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:\s*+[\w+/=\\]{16,}+)*+"

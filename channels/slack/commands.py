@@ -17,6 +17,7 @@ _ARGUMENTS = {
     "growth reflections": "reset|clear",
     "help stop": "all",
     "ignoreme listen": "on|off",
+    "key": r"list|(new|add)( \S+)?|(revoke|delete) \S+",
     "language": r"[a-z]{2}(-\w+)?|auto|english|deutsch|espa[nñ]ol|中文",
     "learn lessons": r"(show|yes|no|fix|forget) [\da-f]{4,}( .+)?",
     "link pair": _CODE,
@@ -29,6 +30,7 @@ _ARGUMENTS = {
     "signin signout": r"[\w.-]+",
     "think": r"((on|off|low|medium|high|max|default|show|hide|status)\b ?)+",
     "timezone": r"\w+/\S+|utc\S*",
+    "webhook": r"(?s:list|add .+|(delete|revoke) \S+)",
 }
 
 

@@ -67,6 +67,9 @@ class Settings(
     host: str = "127.0.0.1"
     port: int = Field(3000, ge=0, le=65535)
     public_url: str = ""
+    api_host: str = "127.0.0.1"
+    api_port: int | None = Field(None, ge=0, le=65535)
+    api_url: str = ""
     admin_token: str = Field("", repr=False)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     http_proxy: str = Field("", repr=False)
@@ -74,7 +77,7 @@ class Settings(
     all_proxy: str = Field("", repr=False)
     no_proxy: str = Field("", max_length=100_000)
 
-    _urls = field_validator("anthropic_base_url", "public_url", "local_url")(check_url)
+    _urls = field_validator("anthropic_base_url", "public_url", "api_url", "local_url")(check_url)
     _key = field_validator("anthropic_api_key")(check_token)
 
     @field_validator("owners", "allow")

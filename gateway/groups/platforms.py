@@ -23,10 +23,10 @@ def group_of(ctx: Context, name: str) -> Group:
 
 class Platforms:
     def __init__(self, store: Store, outlets: Mapping[str, Outlet]) -> None:
-        self._store, self._outlets = store, outlets
+        self._store, self.outlets = store, outlets
 
     async def locate(self, room: Room) -> tuple[Channel, Address]:
-        if not (outlet := self._outlets.get(room.channel)):
+        if not (outlet := self.outlets.get(room.channel)):
             raise Problem(tr("This process is not connected to {channel}.", channel=room.channel))
         return outlet.channel, await moves.address_of(self._store, room)
 
@@ -47,7 +47,7 @@ class Platforms:
         record, (name, _, user) = await people.record(account), account.partition(":")
         if not (await people.identify(account, record)).role:
             return None
-        outlet = self._outlets.get(name)
+        outlet = self.outlets.get(name)
         if not record["chat"] and outlet and outlet.channel.capabilities.writes_first:
             with suppress(ChannelError):
                 return Origin(account, Room(name, await outlet.channel.direct_chat(user)))

@@ -15,6 +15,7 @@ from agent_core.turn.origin import LOCAL_OWNER, Origin
 from agent_core.turn.rights import look_again
 from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import escaped
+from gateway.identity import tokens
 from gateway.identity.link import Link
 from gateway.identity.people import People, is_local, new_code
 
@@ -160,6 +161,8 @@ class Access(Feature):
                 accounts.put(name, old | {"role": role}),
                 audit.record(ctx, "admin", f"set {name} to {role}"),
             ]
+        if role == "revoked":
+            steps += await tokens.ending(self.agent.store, changed)
         await ctx.commit(*steps, look_again())
         return list(changed)
 

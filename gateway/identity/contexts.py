@@ -56,7 +56,7 @@ class Contexts:
         person, role = grant.terms.person, grant.terms.role
         who = Actor(origin.account, person), room, agent.scope(person, room.place), policy
         rights = Rights(agent.store, grant, look_up)
-        now = Turn(turn or secrets.token_hex(8), groups=groups, roles=roles)
+        now = Turn(turn or secrets.token_hex(8), groups=groups, roles=roles, through=through or ())
         ctx = Context(*who, rights, now, self._nobody, prefs, agent.settings, agent.mask)
         tags = language or reported, policy.language, self.languages.get(room.channel), ENGLISH
         ctx.usual_language = first_known(*tags)

@@ -16,7 +16,7 @@ from agent_core.turn.rights import look_again
 from agent_core.turn.scope import Scope
 from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import digest, escaped
-from gateway.identity import holdings
+from gateway.identity import holdings, tokens
 from gateway.identity.erase import end_turns
 from gateway.identity.people import People, direct_chat, is_local, new_account, new_code
 
@@ -253,6 +253,7 @@ class Link(Feature):
             await _prefs_follow(self.agent.scope(person), leaver),
             await _spending_follows(store, person, leaver),
             *await holdings.parted(store, person, account, by_owner=ctx.policy.admin),
+            *await tokens.ending(store, [account]),
             audit.record(ctx, "admin", f"unlink {account}"),
             *steps,
             look_again(),

@@ -12,8 +12,9 @@ from agent_core.entries import Entry
 from agent_core.store import Json
 from agent_core.turn.origin import Origin
 from agent_core.util import sanitize
+from agent_core.util.credentials import OWN_KEY
 from agent_core.util.language import joined, tr
-from agent_core.util.masking import secret_in
+from agent_core.util.masking import MASK, secret_in
 from agent_core.util.sign_in_address import without_code
 from channels.base import IncomingMessage
 from gateway.config.settings import Settings
@@ -33,9 +34,9 @@ class Refused(Exception):
 
 
 def _quote(text: str) -> str:
-    return without_code(sanitize.clean(text[:MAX_QUOTED])) + " [The rest is not shown.]" * (
-        len(text) > MAX_QUOTED
-    )
+    """It may be the very post that showed a key."""
+    shown = without_code(sanitize.clean(text[:MAX_QUOTED]))
+    return OWN_KEY.sub(MASK, shown) + " [The rest is not shown.]" * (len(text) > MAX_QUOTED)
 
 
 def is_zone(name: str) -> bool:

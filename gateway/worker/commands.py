@@ -12,7 +12,7 @@ from agent_core.util.language import N_, joined, tr
 #: These do not touch the conversation, and so need not wait for its running turn.
 IMPATIENT = {"pair", "revoke", "role", "people", "allow", "budget", "unlink", "folder", "erase"}
 IMPATIENT |= {"help", "whoami", "status", "cost", "tools", "skills", "agents", "profile"}
-IMPATIENT |= {"listen", "ignoreme", "mute", "leave", "language"}
+IMPATIENT |= {"listen", "ignoreme", "mute", "leave", "language", "key", "webhook"}
 _MEANT = {"clear": "new", "reset": "new", "restart": "new", "cancel": "stop", "usage": "cost"}
 _COMMAND = re.compile(r"/([A-Za-z][A-Za-z_-]{0,31})(?:\s+|[.!。！]?$)")
 INTERRUPTED = N_(

@@ -21,6 +21,10 @@ class Site:
     def url(self):
         return f"http://127.0.0.1:{self._web.port}"
 
+    @property
+    def api_url(self):
+        return f"http://127.0.0.1:{self._web.api_port}"
+
     async def request(self, method, path, headers=ADMIN, **more):
         response = await self._session.request(method, self.url + path, headers=headers, **more)
         await response.read()

@@ -5,22 +5,21 @@ import time
 from dataclasses import replace
 
 from agent_core import entries
-from agent_core.catalog import AUTO, LOCAL, SONNET
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question, job
 from agent_core.features.routing.router import Router
-from agent_core.features.schedules import unattended
+from agent_core.features.schedules import from_nothing, unattended
 from agent_core.features.schedules.schedules import EDITOR, Paused, Schedule, Schedules
 from agent_core.features.telling.recipients import Recipient, bare_name
 from agent_core.features.telling.telling import Telling, how_to_mute, quotation
 from agent_core.groups.group import Group
 from agent_core.groups.reach import Reach
 from agent_core.history.records import NO_REPLY
-from agent_core.privacy.label import make_private, screen
+from agent_core.privacy.label import make_private
 from agent_core.store import Json, Op
 from agent_core.turn.rights import RightsLost
-from agent_core.util.language import english, joined, tr
+from agent_core.util.language import joined, tr
 from agent_core.util.text import clip, escaped
 
 log = logging.getLogger(__name__)
@@ -34,9 +33,6 @@ DUE = (
 )
 FOR_ANOTHER = "Your reply goes to {} as it is, so write it to them."
 REACHING = frozenset({"tell", "schedule", "schedules"})
-WEB = ("web_search", "web_fetch")
-#: The place of a run for another person's direct chat. It holds nothing before or afterwards.
-NOWHERE = "nowhere"
 
 
 class ScheduledRuns(Feature):
@@ -140,7 +136,8 @@ class ScheduledRuns(Feature):
         """Empty if the model has nothing to say."""
         try:
             if schedule.to and schedule.to.direct:
-                return await self._answer_from_nothing(ctx, question)
+                bare = from_nothing.without_privileges(ctx)
+                return await from_nothing.answer(self.agent, self._router, bare, question)
             tools = frozenset(self.agent.tools(ctx)) - REACHING if schedule.to else None
             return await self.agent.answer(replace(ctx, tools=tools), question)
         except Problem:
@@ -148,20 +145,6 @@ class ScheduledRuns(Feature):
         except Exception:
             log.exception("A scheduled turn crashed")
             raise Problem(tr("Something went wrong.")) from None
-
-    async def _answer_from_nothing(self, ctx: Context, question: Question) -> str:
-        """With the prompt and the web. As a sub-agent, so that no feature adds what it knows."""
-        choice = LOCAL if screen(ctx, question.text) else self._router.choice(ctx)
-        ctx.turn.model = self._router.nearest_allowed(ctx, SONNET) if choice == AUTO else choice
-        withheld = ctx.policy.withheld + ctx.settings.owner_tools
-        policy = replace(ctx.policy, privileged=False, personal=False, withheld=withheld)
-        bare = replace(ctx, policy=replace(policy, documents=()), scope=ctx.scope.at(NOWHERE))
-        notes = "\n".join(map(english, [ctx.day_and_time(time.time()), *question.notes]))
-        try:
-            task = f"<context>\n{notes}\n</context>\n{question.text}"
-            return await self.agent.subagent(bare, "", task, tools=WEB)
-        finally:
-            self.agent.store.send(bare.scope.drop())
 
     async def _stop_in_group(self, ctx: Context, schedule: Schedule) -> None:
         await self._schedules.change(ctx, schedule.id, lambda old: replace(old, paused=Paused.LEFT))

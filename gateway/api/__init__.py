@@ -1,0 +1,1 @@
+"""What may be published: the OpenAI-compatible endpoint, and the webhooks."""

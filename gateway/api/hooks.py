@@ -1,0 +1,56 @@
+"""Takes a webhook's delivery into the queue, and only then acknowledges it."""
+
+from urllib.parse import unquote_plus
+
+from aiohttp import web
+
+from agent_core import entries
+from agent_core.store import Conflict, ops
+from agent_core.util import sanitize
+from agent_core.util.text import clip
+from gateway.api import intake
+from gateway.api.errors import ApiError
+from gateway.identity.tokens import hash_of
+from gateway.runtime import Gateway
+
+MAX_BYTES, MAX_SHOWN = 256 * 2**10, 30_000  # of a body; the model's share is in characters
+MAX_A_MINUTE, MAX_WAITING = 20, 40
+#: Headers that stay the same when a sender delivers again.
+DELIVERY_IDS = ("Idempotency-Key", "Webhook-Id", "X-GitHub-Delivery")
+#: How long a repeat is dropped. Without an id, the same body later on is a new event.
+SAME_ID_SECONDS, SAME_BODY_SECONDS = 3 * 86400, 600
+
+
+async def receive(gateway: Gateway, request: web.BaseRequest, secret: str) -> web.Response:
+    if not (ctx := await intake.maker_of(gateway, "webhook", hashed := hash_of(secret))):
+        raise ApiError(404, "not_found", "There is no such webhook.")
+    body = (await intake.body_of(request, MAX_BYTES)).decode(errors="replace")
+    delivery = next(filter(None, map(request.headers.get, DELIVERY_IDS)), "")
+    seen = gateway.store.space("seen/webhooks")
+    mark = hash_of(f"{hashed} id {delivery}" if delivery else f"{hashed} body {body}")
+    if body.startswith("payload=%7B"):  # JSON within a form, as GitHub sends it by default
+        body = unquote_plus(body.removeprefix("payload="))
+    data = {"webhook": hashed, "body": clip(ctx.mask.secrets(sanitize.clean(body)), MAX_SHOWN)}
+    through, lane = [*ctx.turn.through], f"{ctx.origin.lane}#webhook"
+    work = entries.entry("job", ctx.origin, name="webhook_called", data=data, through=through)
+    busy = ApiError(429, "busy", "Too many deliveries are waiting. Try again later.", wait=60)
+    repeated = web.json_response({"status": "repeated"})
+    if await seen.get(mark):
+        return repeated
+    if gateway.dispatcher.queued >= gateway.settings.max_queued:
+        raise busy
+    try:
+        await intake.count(
+            gateway,
+            f"webhook {hashed}",
+            MAX_A_MINUTE,
+            seen.expect(mark, None),
+            ops.shorter(lane, MAX_WAITING),
+            seen.put(mark, 1, SAME_ID_SECONDS if delivery else SAME_BODY_SECONDS),
+            ops.enqueue(lane, ctx.room.channel, work),
+        )
+    except Conflict as conflict:
+        if conflict.guard.name == "shorter":
+            raise busy from None
+        return repeated
+    return web.json_response({"status": "accepted"}, status=202)

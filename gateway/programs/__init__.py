@@ -1,0 +1,1 @@
+"""The commands by which people let programs in: API keys and webhooks."""
