@@ -122,7 +122,7 @@ def _read(settings: AgentSettings, base: Profile, fields: dict[str, Any], body: 
     if not (fields or body):
         raise Problem(tr("It is empty. Write its instructions, or its front matter."))
     # Taken for instructions, a misplaced limit would bind nobody.
-    stray = re.search(rf"(?im)^\W*({'|'.join(KEYS[:5])})\W{{0,2}}[:=：]", body)
+    stray = re.search(rf"(?im)^[^\w\n]*({'|'.join(KEYS[:5])})\W{{0,2}}[:=：]", body)
     if stray and stray[1].lower() not in fields:
         raise Problem(
             tr(
