@@ -96,7 +96,9 @@ class Bubblewrap(Runner):
                 return await spawn(argv, output, env, fds=fds, check=check)
         async with listener.listening(job.proxy) as (before, way_out):
             binds = [*listener.own_python()[1], *job.binds]
-            job = replace(job, binds=binds, env={**listener.ENV, **etc.BUNDLE_ENV, **job.env})
+            job = replace(
+                job, binds=binds, env={**listener.environment(), **etc.BUNDLE_ENV, **job.env}
+            )
             with self._command(job, before) as (argv, env, fds):
                 return await spawn(argv, output, env, fds=[*fds, way_out], check=check)
 

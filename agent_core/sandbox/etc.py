@@ -14,7 +14,7 @@ SETTINGS = """
     /etc/R /var/cache/fontconfig /var/lib/ghostscript /var/lib/libreoffice /var/lib/texmf
 """
 FILES = {
-    "/etc/passwd": b"user:x:1000:1000::/tmp:/bin/bash\n",
+    "/etc/passwd": b"user:x:1000:1000:MiniClaw:/tmp:/bin/bash\n",
     "/etc/group": b"user:x:1000:\n",
     "/etc/hosts": b"127.0.0.1 localhost sandbox\n::1 localhost\n",
 }

@@ -9,7 +9,7 @@ import asyncio
 import os
 import socket
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from functools import cache
 from pathlib import Path
@@ -18,8 +18,7 @@ from agent_core.sandbox.job import Mount, Serve
 
 PORT = 3128
 ADDRESS = f"http://127.0.0.1:{PORT}"
-_PROXIES = {"http_proxy": ADDRESS, "https_proxy": ADDRESS, "no_proxy": "localhost,127.0.0.1,::1"}
-ENV = _PROXIES | {name.upper(): value for name, value in _PROXIES.items()}
+OWN_NAMES = ("localhost", "127.0.0.1", "::1")
 #: Only modules written in C, since `socket` and `os` would double the time that it takes. Python
 #: ignores two signals, which the command would inherit.
 _SCRIPT = f"""
@@ -31,6 +30,13 @@ way_out.close()
 for number in (_signal.SIGPIPE, _signal.SIGXFSZ): _signal.signal(number, _signal.SIG_DFL)
 posix.execv("/usr/bin/env", ["env", *sys.argv[2:]])
 """  # noqa: E501
+
+
+def environment(through_proxy: Collection[str] = ()) -> dict[str, str]:
+    """The sandbox's names for itself stay inside it, except those in `through_proxy`."""
+    direct = ",".join(name for name in OWN_NAMES if name not in through_proxy)
+    proxies = {"http_proxy": ADDRESS, "https_proxy": ADDRESS, "no_proxy": direct}
+    return proxies | {name.upper(): value for name, value in proxies.items()}
 
 
 @cache

@@ -114,6 +114,7 @@ class Proxy:
     ) -> None:
         self._rule, self._record, self._megabytes = rule, record, megabytes
         self._bytes = 0
+        self.env: dict[str, str] = {}  # what the job's programs must be told in order to use it
         #: Why connections failed, each reason once. Few programs show a proxy's answer.
         self.faults: dict[str, None] = {}
         self.spent = False  # it has reached a limit, and serves no more

@@ -75,6 +75,19 @@ async def test_in_a_group_an_install_runs_only_in_its_persons_commands(index, ha
     assert "not found" in await hands.bash("fig", ann)
 
 
+async def test_in_a_group_a_login_saved_at_home_is_its_persons_alone(hands):
+    hands = await hands()
+    ann, bob = await hands.turn(2, group=True), await hands.turn(3, group=True)
+    await hands.bash("echo 'machine example.org password plum' > ~/.netrc", ann)
+    assert "plum" in await hands.bash("cat ~/.netrc", ann)
+    assert "plum" not in await hands.bash("cat ~/.netrc .netrc; true", bob)
+
+
+async def test_the_model_is_told_that_tmp_is_not_kept(world, app):
+    await app()
+    assert "/tmp file outlasts" in str((await world.ask(2)).body["tools"])
+
+
 async def test_installs_in_a_group_count_against_the_quota(hands):
     hands = await hands(workspace_mb=1)
     ann = await hands.turn(group=True)

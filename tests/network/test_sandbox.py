@@ -221,3 +221,16 @@ def test_a_listed_host_covers_only_what_it_names():
     for name in ("a.example.org", "example.org.test", "xn--bcher-kva.test", "git.test"):
         assert not is_listed(name, 443, hosts)
     assert is_listed("::1", 80, hosts) and not is_listed("example.org", 22, hosts)
+
+
+async def test_a_call_that_names_localhost_reaches_this_machine(house, site):
+    hands = (await house(f"hosts: [{site.host}]")).hands
+    assert "Failed to connect" in await hands.bash(f"curl -sS {site.host}")
+    named = await hands.use("bash", command=f"curl -sS {site.host}", hosts=[site.host])
+    assert named.text == "127.0.0.1"
+
+
+async def test_git_commits_without_being_set_up_and_heeds_a_name_that_is_set(hands):
+    hands, commit = await hands(), "git commit -q --allow-empty -m x && git log -1 --format=%ae"
+    assert await hands.bash(f"git init -q && {commit}") == "miniclaw@localhost"
+    assert await hands.bash(f"git config user.email a@b && {commit}") == "a@b"

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from agent_core import audit
 from agent_core.context import Context
@@ -14,7 +15,7 @@ from agent_core.feature import Ask, Block, Core, Feature
 from agent_core.features.tools.settings import ToolSettings
 from agent_core.features.tools.web import address_guard
 from agent_core.loop.agent import is_named
-from agent_core.sandbox import Sandbox
+from agent_core.sandbox import Sandbox, listener
 from agent_core.sandbox.proxy import Connection, Denied, Proxy
 from agent_core.tool import Call
 from agent_core.turn.policy import Policy
@@ -87,7 +88,11 @@ class Network(Feature):
                 raise Denied(f"{host} is closed. Name it in `hosts` to ask an owner.")
             return await self.public(one)
 
-        return self.proxy(ctx, rule)
+        # A call that names `localhost` means this machine's, and not the sandbox's own.
+        named = [urlsplit(f"//{host}").hostname or "" for host in approved]
+        proxy = self.proxy(ctx, rule)
+        proxy.env = INDEX_ENV | listener.environment(named)
+        return proxy
 
     def proxy(self, ctx: Context, rule: Callable[[Connection], Awaitable[None]]) -> Proxy:
         """For `Job.proxy`, audited as this turn's. With the rule `public` it reaches what

@@ -20,6 +20,7 @@ ENV = {
     "PIP_COMPILE": "0",
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     "PIP_PROGRESS_BAR": "off",
+    "EMAIL": "miniclaw@localhost",  # git commits nothing without one; its own settings go first
 }
 
 
@@ -41,8 +42,8 @@ def described(layer: Layer | None) -> str:
 
 
 def equipped(job: Job, runner: Runner, layer: Layer | None, own: Mount | None) -> Job:
-    """`own` takes the place of ~/.local and of the settings in ~, which in a group anyone can
-    write. Otherwise one member's install would run in every other member's command."""
+    """`own` is the home folder in a group, whose workspace anyone can read and write. Otherwise one
+    member's install would run in the others' commands, and a login saved in ~ would be theirs."""
     if runner.has_image:
         return job
     (python, folders), env = own_python(), dict(ENV)
@@ -55,11 +56,9 @@ def equipped(job: Job, runner: Runner, layer: Layer | None, own: Mount | None) -
         path = [top / "bin", local / "bin", top / SHARED / "bin"]
     if own:
         binds += [own] * own.source.is_dir()
-        env |= {"PYTHONUSERBASE": str(local), "GIT_CONFIG_GLOBAL": str(local / "gitconfig")}
-        env |= {"PIP_CONFIG_FILE": "/dev/null"}
+        env |= {"HOME": str(local), "PYTHONUSERBASE": str(local)}
     if not runner.in_place:
         env["PIP_BREAK_SYSTEM_PACKAGES"] = "1"  # Debian's pip wants it even for ~/.local
-        if own or not job.writable:  # matplotlib and LibreOffice must be able to write these
-            base = local if own and own.writable else Path("/tmp")
-            env |= {f"XDG_{kind.upper()}_HOME": str(base / kind) for kind in ("cache", "config")}
+        if not (own or job).writable:  # matplotlib and LibreOffice must be able to write these
+            env |= {f"XDG_{kind.upper()}_HOME": f"/tmp/{kind}" for kind in ("cache", "config")}
     return replace(job, binds=binds, path=path, env={**env, **job.env})

@@ -14,7 +14,7 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Ask, Block, Core, Feature, Question
 from agent_core.features.tools import guard, programs, temporary, unseen
-from agent_core.features.tools.network import INDEX_ENV, PRIVATE_TURN, Network, hosts_in
+from agent_core.features.tools.network import PRIVATE_TURN, Network, hosts_in
 from agent_core.features.tools.quota import INSTALLS, Usage
 from agent_core.features.tools.settings import ToolSettings
 from agent_core.features.tools.workspace import INSIDE, Workspaces, file_lock
@@ -32,7 +32,7 @@ from agent_core.util.text import encodable
 
 MAX_EACH = 4  # commands at once, so that one person cannot take every sandbox
 MAX_COMMAND_BYTES = 100_000
-OFFLINE = "Run a command in the workspace. No network; nothing keeps running afterwards."
+OFFLINE = "Run a command in the workspace. No network; no process or /tmp file outlasts it."
 _NO_NETWORK = re.compile("Could not resolve host|in name resolution|Network is unreachable")
 _SETS_THE_MASK = re.compile(rf"""[=:] ?["']?{re.escape(MASK)}""")
 #: A command that ends in a program whose status 1 means "no match" or "they differ".
@@ -159,8 +159,8 @@ class Shell(Feature):
 
     @tool(offline=True)
     async def bash(self, ctx: Context, command: str, hosts: list[str] = []) -> Result:  # noqa: B006
-        """Run a command in the workspace; nothing keeps running afterwards. pip install works. To
-        reach any other host, name it in `hosts`, which may ask an owner."""
+        """Run a command in the workspace; no process or /tmp file outlasts it. pip install works.
+        To reach any other host, name it in `hosts`, which may ask an owner."""
         workspaces = self._workspaces
         await self._notice_private(ctx, command)
         await self._sandbox.found()
@@ -233,7 +233,7 @@ class Shell(Feature):
             job = await asyncio.to_thread(self._job, ctx, command, runner)
             # Opening the way out takes a few milliseconds, which `ls` and its like are spared.
             if proxy and not guard.only_reads(command):
-                job = replace(job, proxy=proxy.serve, env={**job.env, **INDEX_ENV})
+                job = replace(job, proxy=proxy.serve, env={**job.env, **proxy.env})
             # Another command could swap a path that is about to be masked, or mounted by its name.
             racy = any(path != ctx.scope.shared.workspace / PRIVATE for path in job.masked)
             racy |= bool(ctx.folder) and (runner.mounts_by_path or workspaces.confined(ctx))
