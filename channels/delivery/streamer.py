@@ -27,6 +27,7 @@ class Posted:
     """What is in the chat so far. It is stored, so that a restart goes on from here."""
 
     preview: str | None = None  # the post that becomes the first part
+    ended: int = 0  # earlier previews, which were removed
     parts: int = 0  # finished ones
     attached: bool = False  # the whole text was sent as a file
     ids: list[str] = field(default_factory=list)  # of the finished parts, in a group
@@ -51,6 +52,7 @@ class Streamer:
         self._task: asyncio.Task[None] | None = None
         self._wake = asyncio.Event()
         self._ending = self._changed = self._idle = False
+        self._buried = self._moving = False  # see `end_preview`
         self._typing = False  # the indicator may be showing; only a post or an edit clears it
         self._shown: Part | None = None
         self._unconfirmed: Part | None = None  # a preview that may or may not have been posted
@@ -65,10 +67,29 @@ class Streamer:
             delay = min(PREVIEW_DELAY, self._every or PREVIEW_DELAY)
             self._timer = asyncio.get_running_loop().call_later(delay, start)
 
-    def changed(self) -> None:
+    def changed(self, *, grown: bool = False) -> None:
+        """`grown` says that it is the answer that changed, and not only a status line."""
         self._changed = self._every is not None
+        self._moving |= grown and self._buried
         if self._idle:
             self._wake.set()
+
+    def end_preview(self) -> None:
+        """Other posts stand below the preview, so the answer must not take its place. It is removed
+        when the answer goes on, so that it does not hop down between a form's questions."""
+        self._buried = True
+
+    async def _remove_preview(self) -> None:
+        outlet, to, posted = self._outlet, self._to, self._posted
+        self._buried = self._moving = False
+        if preview := posted.preview:
+            await outlet.persist(to, "edit", lambda: outlet.channel.delete(to, preview))
+            posted.preview, posted.ended, self._shown = None, posted.ended + 1, None
+
+    async def _make_way(self) -> None:
+        with suppress(ChannelError):  # a preview that cannot be removed still becomes the answer
+            await self._remove_preview()
+            await self._save()
 
     async def _sleep(self, seconds: float) -> None:
         if not self._ending:
@@ -107,6 +128,8 @@ class Streamer:
     async def _preview(self, so_far: Callable[[], str]) -> bool:
         channel, to, posted = self._outlet.channel, self._to, self._posted
         drafting = self._caps.drafts and not to.group
+        if self._moving and not self._unconfirmed:
+            await self._make_way()
         # A new preview also counts the edit that will finish it against the limits.
         actions: list[Action] = (
             ["hint"] if drafting else ["edit"] if posted.preview else ["send", "edit"]
@@ -118,7 +141,10 @@ class Streamer:
         parts = self._caps.dialect.split(tail(so_far(), self._caps.preview_length))
         if not parts or (self._shown and parts[-1].text == self._shown.text):
             return False
-        part = replace(parts[-1], key=f"{self._key}-p", reply_to=self.reply_to)
+        key = (
+            f"{self._key}-p{posted.ended or ''}"  # a repeated key would give back the removed post
+        )
+        part = replace(parts[-1], key=key, reply_to=self.reply_to)
         await self._outlet.confirm()
         if drafting:
             await channel.draft(to, part)
@@ -153,6 +179,8 @@ class Streamer:
             with suppress(ChannelError):
                 posted.preview = await outlet.post(to, self._unconfirmed, self._unconfirmed.key)
                 await self._save()
+        if self._buried:
+            await self._make_way()
         split = self._caps.dialect.split
         parts = (
             await asyncio.to_thread(split, markdown) if len(markdown) > LONG else split(markdown)
@@ -160,9 +188,8 @@ class Streamer:
         if len(parts) > 1 and len(markdown) > LONGEST_POSTED and await self._attach(markdown):
             note = tr("The whole answer is in the file `{name}`.", name=FILE_NAME)
             parts = [parts[0], *split(note)]
-        if not parts and (preview := posted.preview):
-            await outlet.persist(to, "edit", lambda: outlet.channel.delete(to, preview))
-            posted.preview = None
+        if not parts:
+            await self._remove_preview()
         if parts and self.mention and len(parts[0].text) > self._caps.preview_length:
             parts[:0] = split("🔔")  # the first part has no room for the mention
         if parts and (self.reply_to or self.mention):

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -91,7 +91,9 @@ class Approvals:
         self._people, self._contexts = people, contexts
         self._outlets, self._seconds = outlets, seconds
 
-    async def ask(self, ctx: Context, here: Target, action: str, why: Ask) -> bool:
+    async def ask(
+        self, ctx: Context, here: Target, action: str, why: Ask, on_asked_here: Callable[[], None]
+    ) -> bool:
         """Raises Problem if no approver can be reached."""
         tool, conversation = action.partition("\n")[0], (ctx.turn.state or ctx.turn).id
         grants = ctx.space("grants")
@@ -109,6 +111,8 @@ class Approvals:
                 asked |= {"by": why.by, "person": ctx.person, "groups": ctx.turn.groups}
             await ctx.commit(space.put(name, asked, self._seconds + KEPT_SECONDS))
 
+        if is_here := any(one.target.address == here.address for one in questions):
+            on_asked_here()
         shown = asyncio.create_task(self._show(ctx, questions, why))
         try:
             await asyncio.shield(shown)  # a /stop must not lose the post whose buttons it removes
@@ -133,7 +137,7 @@ class Approvals:
             by_whom = tr("Decided by {name}.", name=await self._called(decider))
             outcome = joined(" ", [outcome, by_whom])
         await asyncio.gather(*(one.close(outcome, in_any_case=named) for one in questions))
-        if all(one.target.address != here.address for one in questions):
+        if not is_here:
             ctx.turn.notes.append(joined("", [f"*{escaped(tool)}: ", outcome, "*"]))
         return choice in ("once", "always")
 

@@ -35,6 +35,7 @@ async def ask(ctx: Context, here: Delivery, text: str) -> str | None:
         except ChannelError:
             return None
         finally:
+            here.streamer.end_preview()
             ctx.chat.emit(Activity(""))
 
 

@@ -51,7 +51,7 @@ class LiveChat(Chat):
             return
         if self._delivery and not self._may_stay_silent():
             self._delivery.streamer.begin(self.preview)
-            self._delivery.streamer.changed()
+            self._delivery.streamer.changed(grown=isinstance(event, Text))
 
     def _may_stay_silent(self) -> bool:
         """Then nothing shows, not even typing. Nobody waits for a job, so it is never previewed."""
@@ -85,7 +85,7 @@ class LiveChat(Chat):
         if not (delivery := self._delivery):
             return False
         here = Target(delivery.outlet, delivery.address)
-        return await self._approvals.ask(ctx, here, action, why)
+        return await self._approvals.ask(ctx, here, action, why, delivery.streamer.end_preview)
 
     async def ask(self, ctx: Context, question: str) -> str | None:
         return await asking.ask(ctx, self._delivery, question) if self._delivery else None
