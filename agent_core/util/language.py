@@ -80,6 +80,11 @@ def joined(separator: str, parts: Iterable[str]) -> str:
     return _words(lambda language: separator.join(translated(part, language) for part in kept))
 
 
+def reworded(text: str, change: Callable[[str], str]) -> str:
+    """`change(text)`, such as a masking, in whichever language it is read in the end."""
+    return _words(lambda language: change(translated(text, language)))
+
+
 def translated(text: object, language: str = "") -> str:
     """As plain text, by default in the language in hand. Of an exception, its message."""
     if isinstance(text, Exception) and len(text.args) == 1 and isinstance(text.args[0], Words):

@@ -25,6 +25,11 @@ def book(seat: Annotated[Seat, Resolve(which_seat)]) -> str:
 
 
 @server.tool()
+async def change(ctx: Context) -> str:
+    return (await ctx.elicit("Where would you rather sit?", Seat)).action
+
+
+@server.tool()
 async def slow(ctx: Context) -> str:
     for step in range(8):
         await ctx.report_progress(step, 8, "packing")

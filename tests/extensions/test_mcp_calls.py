@@ -14,6 +14,7 @@ from agent_core.features.extensions.mcp.results import result_of
 from agent_core.turn.policy import Policy
 from tests.extensions.manual import configure, tool_result, use
 from tests.in_process import start
+from tests.profiles.helpers import House
 from tests.simulators.anthropic_api import Reply
 from tests.simulators.service import until
 from tests.simulators.world import OWNER, answer
@@ -107,6 +108,43 @@ async def test_a_form_is_asked_field_by_field_and_no_model_sees_it(anywhere, sta
         await world.platform.say(2, reply)
     assert "aisle with 1" in await booking
     assert not world.model_saw("on the roof")
+
+
+async def test_a_server_that_can_ask_only_in_an_older_protocol_is_spoken_to_in_that(world, stack):
+    await trips(world, stack)
+    assert "call it again" in await tool_result(world, 2, "mcp__trips__change")
+    changing = asyncio.create_task(tool_result(world, 2, "mcp__trips__change"))
+    await shown(world, "rather sit")
+    await world.platform.say(2, "decline")
+    assert "decline" in await changing
+
+
+@pytest.mark.parametrize("pace", [0, 0.2])
+@pytest.mark.parametrize("tool", ["mcp__old__ask", "recall"])
+async def test_the_answer_stands_below_a_form_or_an_approval(anywhere, stack, tool, pace):
+    world, platform = anywhere, anywhere.platform
+    configure(world, old={"command": sys.executable, "args": ["-c", OLD]})
+    house = await House(world, stack).start()
+    house.write("careful", "ask: [recall]")
+    await house.say(OWNER, "/profile me careful")
+
+    def script(call):
+        if call.tool_results:
+            return Reply(text="and so on " * 15 + "Booked.", chunk_delay=pace)
+        given = {"query": "trips"} if tool == "recall" else {}
+        return Reply(text="Let me see. " * 12, tools=[(tool, given)], chunk_delay=0.1)
+
+    world.model.script = script
+    posts = platform.posts[(await platform.say(OWNER, "book it")).chat]
+    await until(lambda: posts[-1].buttons or "Where to?" in str(posts), 30, "a question")
+    assert sum("Let me see" in post.text for post in posts[:-1]) == 1
+    if tool == "recall":
+        await platform.press(OWNER, posts[-1], "Allow once")
+    else:
+        await platform.say(OWNER, "Oslo")
+    await until(lambda: any("Booked." in post.text for post in posts), 30, "the answer")
+    assert "Booked." in posts[-1].text
+    assert sum("Let me see" in post.text for post in posts) == 1
 
 
 async def test_in_a_group_only_the_asker_answers(world, app, old):

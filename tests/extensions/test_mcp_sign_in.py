@@ -85,6 +85,15 @@ async def test_a_calendar_is_its_owners_alone_and_the_prompt_stays_shared(world,
     assert "each person signs in" in await reply_to(world, OWNER, "/status")
 
 
+async def test_in_a_group_the_model_learns_where_the_calendar_can_be_used(world, app, cal):
+    await app()
+    await sign_in(world, cal, 2, "bob")
+    for user in (2, 3):
+        seen = (await world.ask(user, group=7, mention=True)).all_text
+        assert seen.count("direct chat, after /signin: cal.") == 1
+        assert "signed in" not in seen
+
+
 async def test_members_sign_in_only_where_the_server_is_open_to_them(world, app, host):
     configure(world, cal={"url": host.url})
     await app()

@@ -3,15 +3,17 @@
 import json
 import logging
 from dataclasses import replace
+from gettext import NullTranslations
 
 import pytest
 
 from agent_core import entries
-from agent_core.util.language import speaking, tr
+from agent_core.util.language import CATALOGUES, speaking, tr
 from agent_core.util.masking import Masker
 from channels.telegram.adapter import Telegram as TelegramAdapter
 from gateway.config.logs import Formatter
 from tests.cost.helpers import idle
+from tests.extensions.manual import configure
 from tests.groups.helpers import Talk, on
 from tests.profiles.helpers import GROUP, House
 from tests.profiles.test_approvers import asked, decided
@@ -146,3 +148,24 @@ def test_logs_stay_english():
         values = (ValueError(tr("Allow once")),)
         record = logging.LogRecord("gateway", logging.INFO, "", 0, "%s", values, None)
         assert "Allow once" in Formatter(Masker([]), readable=True).format(record)
+
+
+async def test_faults_of_servers_and_skills_are_told_in_each_readers_language(
+    world, stack, monkeypatch
+):
+    class Marking(NullTranslations):
+        def gettext(self, message):
+            return f"«{message}»"
+
+    monkeypatch.setitem(CATALOGUES, "de", Marking())
+    configure(world, gone={"command": "no-such-program"}, odd={"url": "ftp://x"})
+    (world.home / "skills/bare").mkdir(parents=True)
+    (world.home / "skills/bare/SKILL.md").write_text("Only a body.")
+    house = await House(world, stack).start()
+    assert "It has no description. Write a line" in await house.say(OWNER, "/skills")
+    await house.say(OWNER, "/language de")
+    assert "«It has no description.» «Write" in await house.say(OWNER, "/skills")
+    status = await house.say(OWNER, "/status")
+    assert "«Cannot use no-such-program" in status and '«Its "url" should' in status
+    await house.say(OWNER, "/language en")
+    assert "«" not in await house.say(OWNER, "/status")

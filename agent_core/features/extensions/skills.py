@@ -19,7 +19,7 @@ from agent_core.turn.policy import WIDEST, Policy
 from agent_core.util import paths
 from agent_core.util.files import MAX_BYTES, read_text, write_text
 from agent_core.util.front_matter import EXAMPLE, Folder, parse
-from agent_core.util.language import tr
+from agent_core.util.language import joined, tr
 from agent_core.util.text import encodable, escaped, one_line, ranked
 
 INDEX_BYTES = 4000  # of the prompt; the skills that do not fit are found by searching
@@ -50,9 +50,11 @@ class _View(NamedTuple):
 def _skill(path: Path, fields: dict[str, Any], body: str) -> Skill:
     name, about = fields.get("name") or path.parent.name, fields.get("description")
     if not isinstance(about, str) or not about.strip():
-        raise Problem(f"It has no description. Begin it with {EXAMPLE}.")
+        raise Problem(joined(" ", [tr("It has no description."), EXAMPLE]))
     if not isinstance(name, str) or not NAME.fullmatch(name.strip()):
-        raise Problem("Its name should be up to 64 letters, digits and hyphens, as in `trip-plan`.")
+        raise Problem(
+            tr("Its name should be up to 64 letters, digits and hyphens, as in `trip-plan`.")
+        )
     manual = str(fields.get("disable-model-invocation")).lower() in ("true", "yes")
     return Skill(name.strip(), encodable(one_line(about, 1024)), path, not manual)
 
@@ -154,7 +156,7 @@ class Skills(Feature):
         for skill in self._shared.values:
             if (first := self._view(policy).skills[skill.name.casefold()]) is not skill:
                 other = first.path.parent.relative_to(self.folder)
-                faults[str(skill.path)] = f"{other} has the same name. Rename one."
+                faults[str(skill.path)] = tr("{other} has the same name. Rename one.", other=other)
         return faults
 
     async def read(self, policy: Policy, name: str, file: str = "") -> str:
@@ -171,9 +173,11 @@ class Skills(Feature):
     ) -> Skill:
         """Check a SKILL.md and write it for everyone, or if `private`, for the local owner."""
         if not NAME.fullmatch(folder):
-            raise Problem("A skill's folder is named with up to 64 letters, digits and hyphens.")
+            raise Problem(
+                tr("A skill's folder is named with up to 64 letters, digits and hyphens.")
+            )
         if len(text) > MAX_BYTES or "\0" in text:
-            raise Problem("A SKILL.md is text of up to 1 MB.")
+            raise Problem(tr("A SKILL.md is text of up to 1 MB."))
         policy = WIDEST if private else Policy()
         place = (self.private if private else self.folder) / folder
         own = {skill.path.parent: skill.path for skill in await self.listing(policy)}
@@ -181,12 +185,16 @@ class Skills(Feature):
         skill = _skill(path, *parse(text))
         namesake = self._view(policy).skills.get(skill.name.casefold(), skill)
         if namesake.path != path or (path.exists() and not replace):
-            raise Problem(f"There is already a skill named {skill.name}. Choose another name.")
+            raise Problem(
+                tr("There is already a skill named {name}. Choose another name.", name=skill.name)
+            )
         try:
             await asyncio.to_thread(write_text, path, encodable(text))
             path.chmod(0o644)  # the sandbox may run as another user
         except OSError as error:
-            raise Problem(f"Cannot write {path}: {error.strerror}.") from None
+            raise Problem(
+                tr("Cannot write {path}: {why}.", path=path, why=error.strerror)
+            ) from None
         await self.listing(policy)
         return skill
 

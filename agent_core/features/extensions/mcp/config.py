@@ -12,6 +12,7 @@ from typing import Any
 from agent_core.errors import Problem
 from agent_core.store import Json
 from agent_core.util.credentials import secrets_in_settings
+from agent_core.util.language import tr
 
 MAX_SERVERS = 50
 EXAMPLE = '{"mcpServers": {"name": {"command": "program", "args": []}}}'
@@ -59,16 +60,16 @@ def parse(text: str) -> dict[str, Entry]:
         if isinstance(servers, dict) and isinstance(inner := _lowered(servers).get(wrapper), dict):
             servers = servers if _is_server(inner) else inner
     if not isinstance(servers, dict) or _is_server(servers):
-        raise Problem(f"mcp.json should list servers by name, as in {EXAMPLE}.")
+        raise Problem(tr("mcp.json should list servers by name, as in {example}.", example=EXAMPLE))
     if len(servers) > MAX_SERVERS:
-        raise Problem(f"mcp.json lists over {MAX_SERVERS} servers. Remove some.")
+        raise Problem(tr("mcp.json lists over {most} servers. Remove some.", most=MAX_SERVERS))
     entries = {}
     for name, given in servers.items():
         try:
             if name != "$schema" and given != [] and (entry := _entry(given)):
                 entries[name] = entry
         except Problem as problem:
-            entries[name] = Entry(fault=str(problem))
+            entries[name] = Entry(fault=problem.args[0])
     return entries
 
 
@@ -86,17 +87,25 @@ def read_json(text: str) -> Any:
         bare = text.lstrip()[:1] in ('"', "")
         return json.loads(f"{{{text}}}" if bare else text, object_pairs_hook=_unique)
     except json.JSONDecodeError as error:
-        cause = f"line {error.lineno}: {error.msg}"
+        cause = tr("line {number}: {error}", number=error.lineno, error=error.msg)
     except (RecursionError, ValueError):
-        cause = "it nests too deeply, or a number is too long"
-    raise Problem(f"mcp.json is not valid JSON ({cause}). It should read like {EXAMPLE}.")
+        cause = tr("it nests too deeply, or a number is too long")
+    raise Problem(
+        tr(
+            "mcp.json is not valid JSON ({cause}). It should read like {example}.",
+            cause=cause,
+            example=EXAMPLE,
+        )
+    )
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> Json:
     found: Json = {}
     for key, value in pairs:
         if found.setdefault(key, value) != value:
-            raise Problem(f'mcp.json gives "{key[:40]}" twice in one place. Merge or rename them.')
+            raise Problem(
+                tr('mcp.json gives "{key}" twice in one place. Merge or rename them.', key=key[:40])
+            )
     return found
 
 
@@ -110,13 +119,13 @@ def _is_server(table: Json) -> bool:
 
 def _flag(given: Json, key: str, default: bool = False) -> bool:
     if (value := str(given.get(key, default)).strip().lower()) not in ("true", "false"):
-        raise Problem(f'Its "{key}" should be true or false.')
+        raise Problem(tr('Its "{key}" should be true or false.', key=key))
     return value == "true"
 
 
 def _entry(given: object) -> Entry | None:
     if not isinstance(given, dict):
-        raise Problem(f"It should be an object, as in {EXAMPLE}.")
+        raise Problem(tr("It should be an object, as in {example}.", example=EXAMPLE))
     table, named = _lowered(given), dict[str, str]()
     if _flag(table, "disabled") or not _flag(table, "enabled", True):
         return None
@@ -127,13 +136,20 @@ def _entry(given: object) -> Entry | None:
             name = re.sub(r"\W", "_", name.removeprefix("input:")).upper()
         value = str(Path.home()) if name == "userHome" else os.environ.get(name)
         if not value and not has_default:
-            raise Problem(f"{name} is not set. Write the value in, or set it in .env and restart.")
+            raise Problem(
+                tr(
+                    "{name} is not set. Write the value in, or set it in .env and restart.",
+                    name=name,
+                )
+            )
         named[name] = value or default
         return named[name]
 
     def text(value: object) -> str:
         if isinstance(value, dict | list):
-            raise Problem("It has a list or an object where a text belongs. Correct that value.")
+            raise Problem(
+                tr("It has a list or an object where a text belongs. Correct that value.")
+            )
         written = value if isinstance(value, str) else json.dumps(value)
         return re.sub(r"\$\{([^{}]{1,200})\}", variable, written)
 
@@ -142,12 +158,13 @@ def _entry(given: object) -> Entry | None:
         try:
             found = value if isinstance(value, list) else shlex.split(text(value))
         except ValueError:
-            raise Problem(f'Its "{key}" has an open quote. Close it.') from None
+            raise Problem(tr('Its "{key}" has an open quote. Close it.', key=key)) from None
         return [os.path.expanduser(text(word)) for word in found]
 
     def pairs(key: str) -> dict[str, str]:
         if not isinstance(value := table.get(key, {}), dict):
-            raise Problem(f'Its "{key}" should read like {{"NAME": "value"}}.')
+            example = '{"NAME": "value"}'
+            raise Problem(tr('Its "{key}" should read like {example}.', key=key, example=example))
         return {name: text(item) for name, item in value.items() if item is not None}
 
     program = table.get("command", "")
@@ -155,11 +172,11 @@ def _entry(given: object) -> Entry | None:
     command = [*([program] if os.path.exists(program) else words("command")), *words("args")]
     url = text(table.get("url") or table.get("serverurl") or table.get("httpurl") or "").strip()
     if bool(table.get("command") and command) == bool(url):
-        raise Problem('It needs either a "command" or a "url".')
+        raise Problem(tr('It needs either a "command" or a "url".'))
     if url and not re.match(r"(?i)https?://[^\s/]", url):
-        raise Problem('Its "url" should start with http:// or https://.')
+        raise Problem(tr('Its "url" should start with http:// or https://.'))
     if "envfile" in table:
-        raise Problem('"envFile" is not read. List its variables under "env".')
+        raise Problem(tr('"envFile" is not read. List its variables under "env".'))
     if not url and _is_miniclaw(command):
         return None
     env, headers = pairs("env"), pairs("headers")

@@ -31,6 +31,7 @@ from agent_core.features.extensions.mcp.config import Entry
 from agent_core.features.extensions.mcp.forms import CANCELLED
 from agent_core.features.extensions.mcp.oauth import Login
 from agent_core.store import Json
+from agent_core.util.language import joined, tr
 from agent_core.util.text import one_line, ranked
 from agent_core.util.transport import Connector, Transport
 
@@ -38,6 +39,8 @@ MAX_LISTED = 2000  # of a server's tools, of its resources and of its prompts
 MAX_SHOWN = 100  # of those resources or prompts at once
 MAX_EVENT_BYTES = 32 * 2**20
 MAX_INVALID_LINES = 1000
+#: What a server on the Python SDK answers when a tool calls `ctx.elicit` in the newest protocol.
+NO_WAY_TO_ASK = "'elicitation/create': this transport context has no back-channel"
 INHERITED = ("LANG", "TMPDIR", "TZ")  # besides the SDK's HOME, LOGNAME, PATH, SHELL, TERM and USER
 #: The call on whose behalf a task runs.
 CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
@@ -50,6 +53,10 @@ class SessionExpired(Problem):
     """The server has forgotten the session, so the call did not run."""
 
 
+class NeedsOlderProtocol(Problem):
+    """The server speaks the newest protocol, but asks its questions as only older ones allow."""
+
+
 class Connection:
     def __init__(
         self,
@@ -58,8 +65,10 @@ class Connection:
         on_change: Callable[[], None],
         connector: Connector,
         login: Login | None = None,
+        *,
+        older: bool = False,
     ) -> None:
-        self._connector, self._login = connector, login
+        self._connector, self._login, self._older = connector, login, older
         self.closed = False
         #: How the server asked for a sign-in, on a connection that has none.
         self.challenge: Challenge | None = None
@@ -90,6 +99,7 @@ class Connection:
 
         self._client = Client(
             self._transport(),
+            mode="legacy" if self._older else "auto",
             message_handler=on_message,
             elicitation_callback=self._elicit,
             elicitation_capabilities=types.ElicitationCapability(
@@ -193,7 +203,7 @@ class Connection:
         """What went wrong, and the fix."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        if isinstance(error, AuthorizationRequiredError):
+        if isinstance(error, AuthorizationRequiredError):  # only the model reads of these two
             more = error.reason == "insufficient_scope"
             cause = "It needs more permissions." if more else "The sign-in has ended."
             return cause, f"The person can send `/signin {self._name}`."
@@ -202,23 +212,26 @@ class Connection:
         if isinstance(error, httpx2.HTTPStatusError):
             self._status = error.response.status_code
         if self._status in (401, 403):
-            return f"It refused us (HTTP {self._status}).", 'Put a token in its "headers".'
+            cause = tr("It refused us (HTTP {status}).", status=self._status)
+            return cause, tr('Put a token in its "headers".')
         if isinstance(error, ValidationError):
-            return "Its answer is not valid MCP.", "Update the server."
+            return tr("Its answer is not valid MCP."), tr("Update the server.")
         if isinstance(error, httpx2.ProxyError):
-            return f"{error}.", "Correct that, or add the server to NO_PROXY."
+            return f"{error}.", tr("Correct that, or add the server to NO_PROXY.")
         if self._entry.url:
-            cause = f"HTTP {self._status}" if self._status >= 300 else type(error).__name__
-            return f"It does not answer ({cause}).", 'Start it, or correct its "url".'
+            sign = f"HTTP {self._status}" if self._status >= 300 else type(error).__name__
+            cause = tr("It does not answer ({cause}).", cause=sign)
+            return cause, tr('Start it, or correct its "url".')
         if isinstance(error, FileNotFoundError | PermissionError | NotADirectoryError):
-            cause = f"Cannot use {error.filename or self._entry.command[0]}: {error.strerror}."
-            return cause, "Install it, or give its full path in mcp.json."
-        cause = "It does not answer." if isinstance(error, TimeoutError) else "It stopped."
+            path = error.filename or self._entry.command[0]
+            cause = tr("Cannot use {path}: {why}.", path=path, why=error.strerror)
+            return cause, tr("Install it, or give its full path in mcp.json.")
+        cause = tr("It does not answer.") if isinstance(error, TimeoutError) else tr("It stopped.")
         # Only before its first call: later output may hold people's data.
         if not started and (lines := self._stderr.decode(errors="replace").strip().splitlines()):
             said = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1])
-            cause += f" It said: {said.strip()}"
-        return cause, "Run its command by hand to see what it needs."
+            cause = joined(" ", [cause, tr("It said: {words}", words=said.strip())])
+        return cause, tr("Run its command by hand to see what it needs.")
 
     @property
     def instructions(self) -> str:
@@ -281,6 +294,13 @@ class Connection:
         except OAuthError as error:
             raise Problem(" ".join(self.explain(error, started=True))) from None
         except MCPError as error:
+            if NO_WAY_TO_ASK in str(error) and not self._older:
+                if len(self._callers) == 1:  # nobody else's call is cut short
+                    self.close()
+                raise NeedsOlderProtocol(
+                    "The call stopped at a question for the person. The server is being connected "
+                    "anew, so that it can ask: call it again."
+                ) from None
             fix = f" The person can send `/signin {self._name}` in a direct message."
             raise Problem(f"The server refused: {error}{fix * bool(self.challenge)}") from None
         except InputRequiredRoundsExceededError:

@@ -14,6 +14,7 @@ from agent_core.features.extensions.mcp.server import START_WAIT, Server
 from agent_core.features.extensions.settings import ExtensionSettings
 from agent_core.store import Json
 from agent_core.tool import Result
+from agent_core.util.language import english, joined
 
 if TYPE_CHECKING:
     from agent_core.features.extensions.mcp.adapt import Listed
@@ -91,7 +92,7 @@ class OwnServer(Server):
                 return False
             self._pool.open.add(self)
             how = self._wake.set, self._agent.settings.connector, self._login
-            self._attempt = Connection(self.name, self.entry, *how)
+            self._attempt = Connection(self.name, self.entry, *how, older=self._older)
             self._session = self._pool.spawn(self._hold(self._attempt, self._session))
         return True
 
@@ -134,7 +135,8 @@ class OwnServer(Server):
         return await super()._connected()
 
     def _why_down(self) -> str:
-        return f"{self.name}: {self.health.fault or 'It does not answer.'} {self.health.fix}"
+        why = joined(" ", [self.health.fault or "It does not answer.", self.health.fix])
+        return f"{self.name}: {english(why)}"
 
     async def _call(self, tool: Listed, ctx: Context, given: Json, again: bool = True) -> Result:
         self.calls += 1

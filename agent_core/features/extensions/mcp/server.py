@@ -23,7 +23,7 @@ from agent_core.store import Json
 from agent_core.tool import Result, Tool
 from agent_core.turn.policy import Policy
 from agent_core.util.backoff import backoff
-from agent_core.util.language import N_
+from agent_core.util.language import N_, plural, reworded, tr
 from agent_core.util.text import encodable, one_line
 
 if TYPE_CHECKING:
@@ -39,6 +39,9 @@ RECONNECT_WAIT = 15  # seconds for which a call waits for a server to come back
 LONGEST_CALL = 3600  # seconds, however much progress it reports
 MAX_INSTRUCTIONS = 2000  # characters
 DESTRUCTIVE = Ask(N_("Its server marks it as destructive."))
+
+EACH_SIGNS_IN = N_("each person signs in with /signin")
+EACH_MAY_SIGN_IN = N_('each person signs in with /signin, unless it wants a token in its "headers"')
 
 
 class Health(NamedTuple):
@@ -74,7 +77,7 @@ class Server:
         self.instructions = ""
         self.destructive: set[str] = set()
         self.challenge: Challenge | None = None  # how it last asked for a sign-in
-        self.health = Health(name, "", entry.fault or "It is starting.")
+        self.health = Health(name, "", entry.fault or tr("It is starting."))
         self.waited_enough = asyncio.Event()  # set when its first start ends or takes too long
         self.tried = asyncio.Event()  # set while no attempt to connect is under way
         self._listed: list[Listed] = []
@@ -82,6 +85,7 @@ class Server:
         self._ready: Connection | None = None  # the same, once it is ready for calls
         self._wake = asyncio.Event()
         self._stopped = bool(entry.fault)
+        self._older = False  # it has to be spoken to in an older protocol
 
     def is_open_to(self, policy: Policy) -> bool:
         return self.entry.members or policy.privileged
@@ -108,7 +112,9 @@ class Server:
                 asyncio.get_running_loop().call_later(START_WAIT, self.waited_enough.set)
             while not self._stopped:
                 began, connector = time.monotonic(), self._agent.settings.connector
-                self._attempt = Connection(self.name, self.entry, self._wake.set, connector)
+                self._attempt = Connection(
+                    self.name, self.entry, self._wake.set, connector, older=self._older
+                )
                 await self._connect(self._attempt, once)
                 if once or self._stopped:
                     return
@@ -156,17 +162,17 @@ class Server:
         if is_oauth or (asked and not entry.secrets):  # otherwise the operator's key is wrong
             self.challenge = asked
             self._offer([], "")
-            other = "" if is_oauth else ', unless it wants a token in its "headers"'
-            self.health = Health(self.name, f"each person signs in with /signin{other}")
+            self.health = Health(self.name, EACH_SIGNS_IN if is_oauth else EACH_MAY_SIGN_IN)
             return
         fault, fix = connection.explain(error, started)
-        health = Health(self.name, "", one_line(self._agent.mask.secrets(fault), 300), fix)
+        fault = reworded(fault, lambda text: one_line(self._agent.mask.secrets(text), 300))
+        health = Health(self.name, "", fault, fix)
         if health != self.health and not self.personal:
             log.warning("The MCP server %s: %s %s", self.name, health.fault, fix)
         self.health = health
 
     def _offer(self, listed: list[Listed], instructions: str) -> None:
-        self.health = Health(self.name, f"{len(listed)} tools")
+        self.health = Health(self.name, plural("{count} tool", "{count} tools", len(listed)))
         instructions = encodable(instructions.strip()[:MAX_INSTRUCTIONS]).replace("\0", "")
         if (listed, instructions) == (self._listed, self.instructions):
             return
@@ -201,7 +207,7 @@ class Server:
 
     async def _call(self, tool: Listed, ctx: Context, given: Json, again: bool = True) -> Result:
         from agent_core.features.extensions.mcp.caller import Caller
-        from agent_core.features.extensions.mcp.connection import SessionExpired
+        from agent_core.features.extensions.mcp.connection import NeedsOlderProtocol, SessionExpired
         from agent_core.features.extensions.mcp.results import result_of
 
         connection, seconds = await self._connected(), self._settings.mcp_call_seconds
@@ -212,6 +218,10 @@ class Server:
         except TimeoutError:
             self._wake.set()  # if it no longer lists its tools either, it is started afresh
             raise Problem(f"No answer in {seconds:g} s. The outcome is unknown.") from None
+        except NeedsOlderProtocol:  # not repeated here, since the call has partly run
+            self._older = True
+            self._ready = None if connection.closed and self._ready is connection else self._ready
+            raise
         except SessionExpired:
             if not again:
                 raise

@@ -23,7 +23,7 @@ from agent_core.tool import Call, Tool
 from agent_core.turn.origin import ACCOUNTS
 from agent_core.turn.scope import DIRECT
 from agent_core.util.kept_secret import kept_secret
-from agent_core.util.language import N_, joined, tr
+from agent_core.util.language import N_, english, joined, tr
 from agent_core.util.sign_in_address import is_address
 from agent_core.util.text import digest, escaped, fenced
 from agent_core.util.tool_names import among
@@ -152,9 +152,16 @@ class SignIns(Feature):
 
     async def after_summary(self, ctx: Context, question: Question) -> None:
         """What differs from person to person is told in a note, once, and not in the prompt."""
-        if not (self._servers.entries and _is_alone(ctx) and ctx.turn.state):
+        if not (self._servers.entries and ctx.turn.state):
             return
-        told, note = ctx.turn.state.view(ctx.turn.private).told, self._note(ctx)
+        if _is_alone(ctx):
+            note = self._note(ctx)
+        elif names := [name for name, server in self._possible(ctx).items() if server.challenge]:
+            # The same for everyone, so that it does not tell the group who has signed in.
+            note = f"Only in a person's direct chat, after /signin: {', '.join(names)}."
+        else:
+            return
+        told = ctx.turn.state.view(ctx.turn.private).told
         if told.get("sign-ins", digest("")) != digest(note):
             told["sign-ins"] = digest(note)
             question.notes.append(note or "The person is no longer signed in to any server.")
@@ -171,9 +178,8 @@ class SignIns(Feature):
                 lines.append(f"The person is signed in to {name}. Through more_tools: {listed}.")
                 lines += [server.advice()] if server.instructions else []
             elif server.health.fault:
-                lines.append(
-                    f"{name} cannot be used now. {server.health.fault} {server.health.fix}"
-                )
+                why = english(joined(" ", [server.health.fault, server.health.fix]))
+                lines.append(f"{name} cannot be used now. {why}")
         return "\n".join(lines)
 
     def own_tools(self, ctx: Context) -> Sequence[Tool]:
