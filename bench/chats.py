@@ -15,6 +15,7 @@ from bench import harness
 from bench.harness import cost, costs, installed, markdown, section, sized, versus, words
 from tests.simulators.chat import File
 from tests.simulators.discord_api import Discord
+from tests.simulators.openai_api import OpenAI
 from tests.simulators.process import miniclaw
 from tests.simulators.service import until
 from tests.simulators.slack_api import Slack
@@ -47,6 +48,22 @@ async def turns():
         ]
         for name, small, large in zip(cases, few, many, strict=True):
             yield *versus(name, small, large), versus("", many[0], large)[-1]
+
+
+@section("", "Anthropic's API", "OpenAI's API", "Ratio")
+async def providers():
+    """CPU ms a turn on Telegram, by the model's API."""
+    async with installed() as claude, installed(serve=False) as other:
+        other.model = await other.stack.enter_async_context(OpenAI(other.model.script))
+        other.model.keep_calls = False
+        other.env |= other.model.env() | {"MINICLAW_MODEL": "openai/gpt-5", "ANTHROPIC_API_KEY": ""}
+        await other.serve()
+        beds = (claude, other)
+        for bed in beds:
+            await bed.load()
+        for label, people, turns in (("Five turns a person", 50, 5), ("Forty turns", 5, 40)):
+            cases = ((bed.cpu, partial(bed.load, people, turns)) for bed in beds)
+            yield versus(label, *await costs(*cases, rounds=5))
 
 
 @asynccontextmanager

@@ -47,6 +47,7 @@ from agent_core.features.tools.network import Network
 from agent_core.features.tools.saving import SaveAttachments
 from agent_core.features.tools.shell import Shell
 from agent_core.features.tools.web import WebTools
+from agent_core.features.tools.web_search import WebSearch
 from agent_core.features.tools.workspace import Workspaces
 from agent_core.groups.names import Names
 from agent_core.groups.reach import Reach
@@ -124,6 +125,7 @@ class BuiltIn:
             *(workspaces, self.sandbox, shell, self.network),
             Housekeeping(agent, workspaces),
             *(FileTools(agent, workspaces, group_files), WebTools(agent, settings)),
+            *([WebSearch(agent, settings)] if settings.own_search else []),
             self.browsing,
             Attachments(agent, settings, workspaces, agent.ledger),  # read before a turn is routed
             DocumentReading(agent, self.memory.finder.library, self.reach),

@@ -10,7 +10,7 @@ from agent_core.history.records import text_block
 from agent_core.model.faults import Fault
 from agent_core.model.providers import Provider
 from gateway.config.loading import require_model
-from gateway.operate import checks
+from gateway.operate import model_checks
 from tests.memory.helpers import send
 
 
@@ -31,7 +31,7 @@ class Toy(Provider):
 @pytest.fixture(params=[0, 1], ids=["free", "priced"])
 def toy(request, monkeypatch):
     provider, price = Toy(), request.param
-    module = SimpleNamespace(connect=lambda settings: provider, __spec__=None)
+    module = SimpleNamespace(connect=lambda settings, model: provider, __spec__=None)
     monkeypatch.setitem(sys.modules, "agent_core.model.providers.toy", module)
     monkeypatch.setitem(MODELS, "toy", Model(price, price, price, provider="toy"))
     return provider
@@ -41,12 +41,12 @@ async def test_it_answers_without_anthropics_key(toy, world, app):
     del world.env["ANTHROPIC_API_KEY"]
     gateway = await app(model="toy", member_models="toy")
     require_model(gateway.settings)
-    assert not await checks.key(gateway.settings, "")
+    assert not await model_checks.key(gateway.settings, "")
     assert "Squeak." in await send(world, gateway, 2, "hello")
 
 
 async def test_neither_a_summary_nor_a_fallback_goes_to_anthropic(toy, world, app):
-    gateway = await app(model="toy", fallback_models="sonnet")
+    gateway = await app(model="toy")
     for words in ("hello", "and again", "once more", "/compact"):
         await send(world, gateway, 2, words)
     assert len(set(toy.systems)) == 2

@@ -19,7 +19,6 @@ from functools import partial
 from typing import NamedTuple
 
 from agent_core import entries
-from agent_core.catalog import describe
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.settings import AgentSettings
@@ -194,7 +193,7 @@ class Ledger:
             broken = [tr(BROKEN, name=name, fault=fault) for name, fault in faults]
             await self._store.commit(*(entries.alert(english(text), text) for text in broken))
             raise Problem(broken[0] if ctx.policy.privileged else tr(CLOSED))
-        if not describe(model).output:  # it is free
+        if not self._settings.describe(model).output:  # it is free
             return []
         found = await self.budgets(ctx.person, ctx.policy, ctx.turn.groups)
         binding = [

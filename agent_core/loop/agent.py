@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from agent_core.billing.ledger import Ledger
 from agent_core.billing.reservations import Reservations
-from agent_core.catalog import AUTO, HAIKU, LOCAL, SONNET
+from agent_core.catalog import LOCAL
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Features, Question
@@ -157,7 +157,7 @@ class Agent:
             make_private(ctx)
         for feature in self.features.using["before_turn"]:
             await feature.before_turn(ctx, question)
-        turn.model = turn.model or (SONNET if chosen == AUTO else chosen)
+        turn.model = turn.model or self.settings.main_model
         if turn.model == LOCAL:
             make_private(ctx, quietly=True)
         if not ctx.room.group:  # there it depends on everyone's turns
@@ -195,14 +195,15 @@ class Agent:
         allowed = frozenset(tools) if ctx.tools is None else ctx.tools & frozenset(tools)
         inner = replace(ctx, depth=ctx.depth + 1, tools=allowed)
         conversation = Conversation(inner, State(), stored=False)
-        model, prompt = model or ctx.turn.model or SONNET, self.prompt(inner, system)
+        model = model or ctx.turn.model or self.settings.ladder[1]
+        prompt = self.prompt(inner, system)
         _open(conversation, "", model, [text_block(task)])
         return await Loop(
             inner, self.models, self.features, conversation, prompt, model, rounds
         ).run()
 
     async def complete(
-        self, ctx: Context, system: str, text: str, *, model: str = HAIKU, max_tokens: int = 2000
+        self, ctx: Context, system: str, text: str, *, model: str = "", max_tokens: int = 2000
     ) -> str:
         return await self.models.complete(ctx, system, text, model, max_tokens)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agent_core.catalog import HAIKU
+from agent_core.catalog import LOCAL
 from agent_core.context import Context
 from agent_core.feature import Feature, Question
 from agent_core.history.conversation import Conversation
@@ -85,7 +85,7 @@ async def compact(
 async def _summarise(ctx: Context, models: Models, summary: str, transcript: str) -> str:
     """A transcript that is too long for one call goes in pieces, each with the summary so far."""
     length, longest = MAX_CHARACTERS, LONGEST_SUMMARY
-    if ctx.turn.private:
+    if ctx.turn.private or ctx.settings.background_model == LOCAL:
         context = ctx.settings.local_context
         length = len(transcript) * (context // 2) // max(1, tokens(transcript))
         longest = min(longest, context // 2)
@@ -94,7 +94,7 @@ async def _summarise(ctx: Context, models: Models, summary: str, transcript: str
         piece = f"{summary}\n\n{transcript[:length]}".strip()
         text = f"<conversation>\n{piece}\n</conversation>"
         try:
-            written = await models.complete(ctx, INSTRUCTIONS, text, HAIKU, 4000)
+            written = await models.complete(ctx, INSTRUCTIONS, text, "", 4000)
         except TooLong:
             if (length := min(length, len(transcript)) * 2 // 3) < 1000:
                 raise

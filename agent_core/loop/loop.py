@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from agent_core.billing.ledger import prompt_tokens
-from agent_core.catalog import LOCAL
+from agent_core.catalog import LOCAL, lineage
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Features
@@ -106,7 +106,7 @@ class Loop:
             await self._summarise()
         while True:
             view = conversation.view
-            messages, files = await conversation.messages(self.prompt.digest)
+            messages, files = await conversation.messages(self.prompt.digest + lineage(self.model))
             request = Request(
                 self.model,
                 self.prompt.system,
@@ -130,6 +130,8 @@ class Loop:
                     view.thinking_from = state.length
                 elif not await self._make_brief():
                     raise
+        if lineage(request.model) != lineage(self.model):  # a fallback, with thinking of its own
+            view.prefix = ""
         self.model = state.model = request.model
         if reply.searches:  # the bill then counts the prompt once more for each
             view.tokens = reply.prompt_tokens + len(encode(reply.content)) // 4

@@ -7,9 +7,9 @@ from importlib import import_module
 
 from agent_core import audit, entries
 from agent_core.billing.reservations import Reservations
-from agent_core.catalog import ECHO, LOCAL, describe, is_claude
+from agent_core.catalog import ANTHROPIC, ECHO, HAIKU, LOCAL, describe, is_claude, lineage
 from agent_core.context import Context
-from agent_core.history.records import text_block, text_of
+from agent_core.history.records import THINKING, text_block, text_of
 from agent_core.model import providers
 from agent_core.model.faults import (
     APOLOGY,
@@ -32,15 +32,16 @@ from agent_core.util.language import N_, joined, tr
 
 log = logging.getLogger(__name__)
 
-OVERLOADS_BEFORE_FALLBACK = 3
+TRIES_BEFORE_FALLBACK = 3
 FAILURES_BEFORE_ALERT = 3
 LOCAL_RETRY_SECONDS = 5
 CUT_TO_FIT = N_("Not all of this fits the local model's context, so it saw only a part.")
 
 
-def load_sdk(model: str = "") -> None:
-    """It takes a second, which is best spent before anyone waits."""
-    import_module(providers.module_of(model))
+def load_sdk(settings: AgentSettings, model: str = "") -> None:
+    """It takes up to a second, which is best spent before anyone waits."""
+    import_module(providers.module_of(model := model or settings.main_model))
+    settings.describe(model)  # which may load the table of prices
 
 
 class Models:
@@ -48,7 +49,7 @@ class Models:
         self._settings, self._store, self._reservations = settings, store, reservations
         self._providers: dict[str, Provider] = {}
         self._server_tools = True  # until the organization turns out to forbid them
-        self._working = False  # as far as this process has last seen and said
+        self._working = set[str]()  # the providers, as far as this process has last seen and said
 
     async def call(
         self, ctx: Context, request: Request, emit: Listener = lambda _: None, shown: str = ""
@@ -62,17 +63,18 @@ class Models:
             request.model = ECHO
         elif ctx.turn.private:
             request.model = LOCAL
-        # A fallback never shows the conversation to another company.
-        allowed = (describe(request.model).provider, LOCAL)
+        asked = request.model
+        # The default fallbacks never show the conversation to another company.
+        anywhere, home = self._settings.is_set("fallback_models"), describe(asked).provider
         spare = [
             m
             for m in ctx.policy.fallbacks
-            if m != request.model and describe(m).provider in allowed
+            if m != asked and (anywhere or describe(m).provider == home)
         ]
-        asked, tries, overloads, deadline = request.model, 0, 0, 0.0
+        tries, overloads, deadline = 0, 0, 0.0
         while True:
-            provider = await self._provider(request.model)
-            if not self._server_tools:
+            provider, name = await self._provider(request.model), describe(request.model).provider
+            if not (self._server_tools and name == ANTHROPIC):
                 request.tools = [tool for tool in request.tools if "input_schema" in tool]
             try:
                 reply = await self._attempt(ctx, provider, request, emit)
@@ -83,18 +85,29 @@ class Models:
                 if fault.search_forbidden and any("input_schema" not in t for t in request.tools):
                     self._server_tools = False
                     continue
-                local = provider.on_premises
+                if provider.adapt(request, fault):
+                    request.adapted += 1
+                    continue
+                if local := provider.on_premises:
+                    spare = []
                 patience = LOCAL_RETRY_SECONDS if local else self._settings.retry_seconds
                 deadline = deadline or time.monotonic() + patience
-                tries, overloads = tries + 1, overloads + (fault.status == 529)
-                give_way = fault.model_unavailable or overloads >= OVERLOADS_BEFORE_FALLBACK
-                if give_way and spare and not local:
-                    request.model, tries, overloads = spare.pop(0), 0, 0
-                    continue
-                pause = fault.retry_after or backoff(tries, 0.5, 8)
-                if not fault.passing or time.monotonic() + pause > deadline:
-                    raise await self._give_up(ctx, provider, fault) from None
-                await asyncio.sleep(pause)
+                tries, overloads = tries + 1, overloads + fault.overloaded
+                give_way = fault.model_unavailable or overloads >= TRIES_BEFORE_FALLBACK
+                if not (give_way and spare):
+                    # An outage or an empty account stops all of a provider's models.
+                    elsewhere = [m for m in spare if describe(m).provider != name]
+                    pause = fault.retry_after or backoff(tries, 0.5, 8)
+                    patient = not elsewhere or tries < TRIES_BEFORE_FALLBACK
+                    if fault.passing and patient and time.monotonic() + pause <= deadline:
+                        await asyncio.sleep(pause)
+                        continue
+                    failed = await self._give_up(ctx, provider, name, fault)
+                    if isinstance(failed, TooLong | Rejected) or not elsewhere:
+                        raise failed from None
+                    spare, deadline = elsewhere, 0
+                _hand_over(request, spare.pop(0))
+                tries, overloads = 0, 0
         if request.model != asked:
             ctx.turn.notes.append(
                 tr(
@@ -105,28 +118,40 @@ class Models:
             )
         if request.cut:
             ctx.turn.notes.append(tr(CUT_TO_FIT))
-        if not (provider.on_premises or self._working):
-            self._working = True
-            self._store.send(entries.alert("model", tr("The model is answering again."), over=True))
+        if not (provider.on_premises or name in self._working):
+            self._working.add(name)
+            again = tr("The model is answering again.")
+            self._store.send(entries.alert(_topic(name), again, over=True))
         return reply
 
     async def complete(self, ctx: Context, system: str, text: str, model: str, most: int) -> str:
+        """For chores such as a summary. Without a `model`, the background model does them."""
         if self._settings.model == LOCAL:
             make_private(ctx)
-        """For chores such as a summary. They stay with the provider that holds the conversation."""
-        if not is_claude(usual := ctx.turn.model or self._settings.model):
-            model = usual
+        if not model or self._settings.lacks(model):
+            model = self._settings.background_model or self._cheap_model(ctx)
         messages = [{"role": "user", "content": [text_block(text)]}]
         reply = await self.call(ctx, Request(model, system, messages, think="off", max_tokens=most))
         return "" if reply.stop_reason == "refusal" else text_of(reply.content).strip()
 
+    def _cheap_model(self, ctx: Context) -> str:
+        """One of the provider that holds this person's conversation."""
+        settings, allowed, pin = self._settings, ctx.policy.models, ctx.prefs.get("model", "")
+        pinned = pin and pin != LOCAL and pin in (allowed or (pin,)) and not settings.lacks(pin)
+        usual = ctx.turn.model or (pin if pinned else settings.main_model)
+        if allowed and not ctx.turn.model and usual not in allowed:
+            usual = next((model for model in allowed if model != LOCAL), LOCAL)
+        if describe(small := settings.ladder[0]).provider == describe(usual).provider:
+            return small
+        return HAIKU if is_claude(usual) else usual
+
     async def _attempt(
         self, ctx: Context, provider: Provider, request: Request, emit: Listener
     ) -> Reply:
-        reply, model, sent = Reply(), describe(request.model), False
+        reply, model, sent = Reply(), self._settings.describe(request.model), False
         limit = min(request.max_tokens or self._settings.max_tokens, model.max_output)
         body = provider.encode(request, limit)
-        estimate = request.estimate(body, limit)
+        estimate = request.estimate(model, body, limit)
         reservation = await self._reservations.reserve(ctx, request.model, estimate)
         try:
             if reservation.max_tokens < limit:
@@ -140,6 +165,8 @@ class Models:
             raise
         finally:
             if reply.usage or reply.stop_reason:
+                if model.output and not reply.prompt_is_counted:  # so err on the high side
+                    reply.usage["input_tokens"] = request.likely_tokens(body) * 4 // 3
                 reply.estimate_usage(reservation.max_tokens)
                 reply.bill = model.bill(reply.usage, reply.prompt_tokens)
             self._reservations.settle(ctx, reservation, request.model, reply.bill)
@@ -148,13 +175,16 @@ class Models:
         return reply
 
     async def _provider(self, model: str) -> Provider:
-        if (name := providers.module_of(model)) not in self._providers:
-            await asyncio.to_thread(load_sdk, model)
+        # Claude's models share one client. Each other learns what its own model can take.
+        if (name := lineage(model)) not in self._providers:
+            await asyncio.to_thread(load_sdk, self._settings, model)
             if name not in self._providers:  # unless another call was quicker
                 self._providers[name] = providers.connect(model, self._settings)
         return self._providers[name]
 
-    async def _give_up(self, ctx: Context, provider: Provider, fault: Fault) -> ModelFailed:
+    async def _give_up(
+        self, ctx: Context, provider: Provider, name: str, fault: Fault
+    ) -> ModelFailed:
         detail = f" ({fault})" if ctx.policy.privileged else ""
         if fault.too_long:
             return TooLong(joined("", [TOO_LONG, detail]))
@@ -171,16 +201,29 @@ class Models:
             return Rejected(
                 tr("Sorry, the model could not accept that message{detail}.", detail=detail)
             )
-        self._working = False
+        self._working.discard(name)
         text = trouble or tr(
             "Several turns in a row got no answer from the model ({why}).", why=fault
         )
         after = 1 if trouble else FAILURES_BEFORE_ALERT
-        await self._store.commit(entries.alert("model", text, after=after))
+        await self._store.commit(entries.alert(_topic(name), text, after=after))
         if trouble:
             return ModelFailed(trouble if ctx.policy.privileged else tr(OWNER_MUST_ACT))
         return ModelFailed(joined("", [APOLOGY, detail]))
 
     async def close(self) -> None:
         for provider in self._providers.values():
-            await provider.close()
+            await provider.aclose()
+
+
+def _topic(provider: str) -> str:
+    return "model" if provider == ANTHROPIC else f"model {provider}"
+
+
+def _hand_over(request: Request, model: str) -> None:
+    if lineage(model) != lineage(request.model):
+        request.messages = [
+            message | {"content": [b for b in message["content"] if b["type"] not in THINKING]}
+            for message in request.messages
+        ]
+    request.model, request.adapted = model, 0

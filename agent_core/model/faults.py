@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from agent_core.errors import Problem
+from agent_core.presets import Preset
 from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import escaped
 
@@ -77,8 +78,9 @@ class Fault(Exception):
     ) -> None:
         super().__init__(f"{status or ''} {message[:300]}".strip())
         self.status, self.retry_after, self.code = status, retry_after, code
+        self.said = message[:2000]
 
-    def _says(self, pattern: str) -> bool:
+    def says(self, pattern: str) -> bool:
         return bool(re.search(pattern, str(self), re.IGNORECASE))
 
     @property
@@ -91,31 +93,35 @@ class Fault(Exception):
     def too_long(self) -> bool:
         # A 400 has no finer type, so its wording is all there is.
         words = r"prompt is too long|context (size|length|window)|too many (images|.*pages)"
-        return self.status == 413 or (self.status == 400 and self._says(words))
+        return self.status == 413 or (self.status == 400 and self.says(words))
+
+    @property
+    def overloaded(self) -> bool:
+        return self.status == 529
 
     @property
     def model_unavailable(self) -> bool:
         if self.trouble:  # another model would be refused just the same
             return False
-        return self.status == 404 or (self.status == 400 and self._says("retention"))
+        return self.status == 404 or (self.status == 400 and self.says("retention"))
 
     @property
     def search_forbidden(self) -> bool:
-        return self.status == 400 and self._says(r"web.search.*not (enabled|supported|available)")
+        return self.status == 400 and self.says(r"web.search.*not (enabled|supported|available)")
 
     @property
     def trouble(self) -> Trouble | None:
         if self.code == "enforced_spend_limit_reached":
             return SPEND_CAP
-        if self.status == 403 and (self.code == "forbidden" or self._says("request not allowed")):
+        if self.status == 403 and (self.code == "forbidden" or self.says("request not allowed")):
             return REGION
-        if self.status in (400, 403, 404) and self._says(
+        if self.status in (400, 403, 404) and self.says(
             r"anthropic-workspace-id|workspace \S+ not found"
         ):
-            return NO_WORKSPACE if self._says("required|must include") else BAD_WORKSPACE
+            return NO_WORKSPACE if self.says("required|must include") else BAD_WORKSPACE
         if self.status in (401, 403):
             return BAD_KEY
-        if self.status == 402 or self._says(r"credit balance|usage limit|spend(ing)? limit"):
+        if self.status == 402 or self.says(r"credit balance|usage limit|spend(ing)? limit"):
             return NO_CREDIT
         return None
 
@@ -129,3 +135,48 @@ class Fault(Exception):
             fix = tr("{step} and give it to `miniclaw setup`. Then restart MiniClaw.", step=fix)
         said = tr("The API said: {error}", error=escaped(str(self)))
         return joined("\n\n", [joined(" ", [trouble.cause, fix]), said])
+
+
+class OtherFault(Fault):
+    """From a provider other than Anthropic's own API."""
+
+    def __init__(
+        self, preset: Preset, status: int, message: str, wait: float | None = None, code: str = ""
+    ) -> None:
+        if status == 422 or (status == 403 and re.search("moderation|flagged", message)):
+            status = 400  # it is about this request, and not about the account
+        super().__init__(status, message, wait, code)
+        self._preset = preset
+
+    @property
+    def passing(self) -> bool:
+        return super().passing and not self.trouble
+
+    @property
+    def too_long(self) -> bool:
+        words = r"input token count|range of input length|reduce the length"
+        return super().too_long or (self.status == 400 and self.says(words))
+
+    @property
+    def overloaded(self) -> bool:
+        return self.status in (502, 503, 529)
+
+    @property
+    def model_unavailable(self) -> bool:
+        unknown = self.status == 400 and self.says(r"not a valid model|model.* not exist")
+        return unknown or super().model_unavailable
+
+    @property
+    def trouble(self) -> Trouble | None:
+        name, key = self._preset.title, self._preset.key.upper()
+        if self.status == 402 or self.code in ("insufficient_quota", "Arrearage"):
+            return Trouble(
+                tr("The {provider} account is out of credit or over its limit.", provider=name),
+                tr("Top it up or raise the limit."),
+            )
+        if self.status in (401, 403) or (self.status == 400 and self.says("api.key")):
+            return Trouble(
+                tr("{provider} refuses the credentials.", provider=name),
+                tr("Check {setting} and its rights, then restart MiniClaw.", setting=key),
+            )
+        return None

@@ -43,9 +43,14 @@ class Reply:
 
     def estimate_usage(self, max_tokens: int) -> None:
         """The true counts come last, and a stream that breaks or is stopped is not free."""
-        if not self.stop_reason:
-            self.usage["output_tokens"] = min(max_tokens, self._estimated_output())
+        if not (self.stop_reason and self.usage.get("output_tokens")):
+            output = max(self.usage.get("output_tokens") or 0, self._estimated_output())
+            self.usage["output_tokens"] = min(max_tokens, output)
             self.usage["server_tool_use"] = {"web_search_requests": self.searches}
+
+    @property
+    def prompt_is_counted(self) -> bool:
+        return any(self.usage.get(name) for name in _PROMPT)
 
     def _estimated_output(self) -> int:
         """Hidden thinking shows only by its duration."""
@@ -57,10 +62,7 @@ class Reply:
 
     async def read(self, chunks: AsyncIterator[bytes], emit: Listener) -> None:
         blocks: dict[int, Json] = {}
-        unfinished = b""
-        async for chunk in chunks:
-            lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
-            events = _parse(b"[%b]" % b",".join(_DATA.findall(b"\n" + lines)))
+        async for events in events_in(chunks):
             if text := "".join([self._take(event, blocks, emit) for event in events]):
                 emit(Text(text))
         if not self.stop_reason:
@@ -71,7 +73,7 @@ class Reply:
                 block[name] = (block.get(name) or "") + text
                 continue
             with suppress(ValueError):  # a cut-off input stays empty
-                if isinstance(given := _parse(text.encode()), dict):
+                if isinstance(given := parse(text.encode()), dict):
                     block["input"] = given
         self.content = list(blocks.values())
 
@@ -109,7 +111,15 @@ class Reply:
         return ""
 
 
-def _parse(data: bytes) -> Any:
+async def events_in(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[Json]]:
+    """The server-sent events that each chunk completes."""
+    unfinished = b""
+    async for chunk in chunks:
+        lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
+        yield parse(b"[%b]" % b",".join(_DATA.findall(b"\n" + lines)))
+
+
+def parse(data: bytes) -> Any:
     try:
         return from_json(data)
     except ValueError:  # a lone surrogate, which could be neither stored nor sent back

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agent_core.billing.reservations import Estimate
-from agent_core.catalog import SEARCH_DOLLARS, describe
+from agent_core.catalog import PROXY, SEARCH_DOLLARS, Model
+from agent_core.presets import preset_of
 from agent_core.store import Json
 
 #: Tokens at most: of a picture, of a PDF's page with its picture, and of one search's results.
@@ -25,6 +26,15 @@ class Request:
     files: Sequence[Json] = ()  # the references whose bytes stand in `messages`
     own: int = 1  # how many of the last messages are this turn's
     cut: bool = False  # the provider had to leave some of them out
+    limit: int = 0  # on output, as last sent, where the provider may have to lower it
+    adapted: int = 0  # how often the provider has changed its ways for it
+
+    def plain_body(self, max_tokens: int) -> Json:
+        """For the Messages API, without caching or thinking."""
+        name = self.model.partition("/")[2] if preset_of(self.model) else self.model
+        body: Json = {"model": name.removeprefix(PROXY), "max_tokens": max_tokens, "stream": True}
+        body |= {"system": self.system, "messages": self.messages}
+        return body | {"tools": self.tools} if self.tools else body
 
     def likely_tokens(self, body: bytes) -> int:
         text, files = self._sizes(body)
@@ -35,11 +45,12 @@ class Request:
         text = len(body) - sum(file["size"] for file in self.files)
         pages = (f.get("pages", PAGES) for f in self.files if f["media_type"].endswith("pdf"))
         pictures = sum(file["media_type"].startswith("image") for file in self.files)
-        return max(0, text), sum(pages) * PAGE_TOKENS + pictures * PICTURE_TOKENS
+        # A file that the model cannot take is not in the body.
+        return len(body) if text < 0 else text, sum(pages) * PAGE_TOKENS + pictures * PICTURE_TOKENS
 
-    def estimate(self, body: bytes, max_tokens: int) -> Estimate:
+    def estimate(self, model: Model, body: bytes, max_tokens: int) -> Estimate:
         """At most: a token for every two bytes, none of them cached, and every search used."""
-        model, (text, files) = describe(self.model), self._sizes(body)
+        text, files = self._sizes(body)
         most, searches = text / 2 + files, sum(tool.get("max_uses", 0) for tool in self.tools)
         written = (2 if self.cache == "1h" else 1.25) * model.input
         # After each search the model reads the prompt again, with all the results so far.

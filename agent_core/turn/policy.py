@@ -3,7 +3,7 @@
 
 from dataclasses import dataclass
 
-from agent_core.catalog import AUTO, LADDER, LOCAL
+from agent_core.catalog import AUTO, LOCAL
 from agent_core.settings import AgentSettings
 from agent_core.util.tool_names import among
 
@@ -53,7 +53,9 @@ class Policy:
         cls, settings: AgentSettings, *, owner: bool, group: bool = False, local_owner: bool = False
     ) -> "Policy":
         privileged, chosen = owner and not group, () if owner else settings.member_models
-        usual = LADDER if settings.model == AUTO else (settings.model,)
+        usual = (
+            tuple(dict.fromkeys(settings.ladder)) if settings.model == AUTO else (settings.model,)
+        )
         budget = settings.monthly_budget
         return cls(
             admin=owner,

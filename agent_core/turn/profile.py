@@ -8,8 +8,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from agent_core.catalog import FAMILIES, LOCAL, MODELS, SONNET, describe, is_claude
+from agent_core.catalog import FAMILIES, LOCAL, MODELS, TIERS
 from agent_core.errors import Problem
+from agent_core.presets import preset_of
 from agent_core.settings import AgentSettings
 from agent_core.turn.policy import Policy
 from agent_core.util.files import read_text, stamp_of
@@ -110,9 +111,10 @@ class ProfileFiles:
 
 def _child(settings: AgentSettings) -> Profile:
     usual = Policy.of(settings, owner=False).models or ()
-    cheap = tuple(name for name in usual if describe(name).output <= describe(SONNET).output)
-    if not cheap and not settings.member_models and is_claude(usual[0]):
-        cheap = (SONNET,)
+    most = settings.describe(middle := settings.ladder[1]).output
+    cheap = tuple(name for name in usual if settings.describe(name).output <= most)
+    if not (cheap or settings.member_models):
+        cheap = (middle,)
     budget = min(2.0, settings.monthly_budget if settings.monthly_budget is not None else 2.0)
     return Profile(CHILD, CHILD_INSTRUCTIONS, CHILD_TOOLS, models=cheap or usual, budget=budget)
 
@@ -208,12 +210,14 @@ def spelt(account: str) -> str:
 
 def _models(settings: AgentSettings, items: list[str]) -> tuple[str, ...]:
     named = Policy.of(settings, owner=False).models or ()
-    known = {name.lower(): name for name in (*MODELS, LOCAL, *named)} | FAMILIES
+    known, found = {name.lower(): name for name in named}, []
     for item in items or [""]:
-        if item.lower() not in known:
-            fix = tr("Write {names} or a model's id.", names=", ".join([LOCAL, *FAMILIES]))
-            raise _wrong("models", item, fix)
-    return tuple(dict.fromkeys(known[item.lower()] for item in items))
+        name = known.get(item.lower()) or settings.resolve(item)
+        if name not in (*MODELS, LOCAL, *named) and (not preset_of(name) or settings.lacks(name)):
+            choices = ", ".join([LOCAL, *TIERS, *FAMILIES])
+            raise _wrong("models", item, tr("Write {names} or a model's id.", names=choices))
+        found.append(name)
+    return tuple(dict.fromkeys(found))
 
 
 def _dollars(items: list[str]) -> float:

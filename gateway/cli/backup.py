@@ -74,7 +74,7 @@ def import_(file: Path, force: bool) -> None:
     tally = _run(work, f"Cannot import {file} into {settings.home}")
     store = "Redis" if settings.redis_url else "SQLite"
     click.echo(f"Imported {tally} into {settings.home} and {store}.")
-    if read_settings()[0].anthropic_api_key:
+    if not (settings := read_settings()[0]).lacks(settings.main_model):
         click.echo("`miniclaw doctor` checks everything.")
     else:
         click.echo("No key is set here. `miniclaw setup` asks for it and the bots' tokens.")

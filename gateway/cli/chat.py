@@ -121,7 +121,8 @@ async def _chat(settings: Settings, kind: type[Terminal]) -> int:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(number, signals.put_nowait, 128 + number)
         if not scripted and settings.model != ECHO:  # preload the SDK once the prompt is shown
-            loop.call_later(0.1, threading.Thread(target=load_sdk, daemon=True).start)
+            loading = threading.Thread(target=load_sdk, args=[settings], daemon=True)
+            loop.call_later(0.1, loading.start)
 
         async def converse() -> None:
             terminal.name = await host.claim_name()

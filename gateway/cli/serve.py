@@ -31,7 +31,7 @@ def serve() -> None:
     settings = load_settings()
     require_model(settings)
     if settings.model != ECHO:
-        load_sdk()
+        load_sdk(settings)
     # Each running turn holds a connection or two, and the usual limit is 1,024 or less.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = max(soft, 4 * settings.max_turns + 1024)

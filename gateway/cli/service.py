@@ -15,9 +15,18 @@ from pathlib import Path
 import click
 
 from agent_core.errors import Problem
+from agent_core.presets import preset_of
 from agent_core.util.files import write_text
 from gateway.config import env_file
-from gateway.config.loading import FIELDS, home_folder, load_settings, read_dotenv, require_model
+from gateway.config.loading import (
+    FIELDS,
+    home_folder,
+    load_settings,
+    read_dotenv,
+    read_settings,
+    require_model,
+)
+from gateway.config.settings import SHARED_FIELDS
 
 #: -P keeps the working directory off the import path.
 SERVE = [sys.executable, "-P", "-c", "from gateway.cli import main; main()", "serve"]
@@ -173,11 +182,14 @@ def _keep_shell_settings(home: Path) -> None:
     """Copy them to .env: a service cannot see this shell, and its file must hold no secret."""
     path = home / ".env"
     kept = {name.upper(): value for name, value in read_dotenv(path).items()}
+    # The shell may hold other programs' keys for providers that MiniClaw does not use.
+    presets = filter(None, map(preset_of, read_settings()[0].named_models))
+    unused = SHARED_FIELDS - {field for preset in presets for field in preset.fields}
     new = {
         name: value
         for name, value in os.environ.items()
         if name.upper() in (*FIELDS, "SSL_CERT_FILE") and name != "MINICLAW_HOME"
-        if value and value != kept.get(name.upper())
+        if value and value != kept.get(name.upper()) and name.lower() not in unused
     }
     if new:
         home.mkdir(0o700, parents=True, exist_ok=True)

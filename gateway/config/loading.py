@@ -10,16 +10,19 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from agent_core.catalog import is_claude
 from agent_core.errors import Problem
+from agent_core.presets import preset_of
 from agent_core.util.files import read_text
 from channels.registry import PLATFORMS
-from gateway.config.settings import PROXY_FIELDS, SERVICES, Settings, variable
+from channels.settings import check_token, check_url
+from gateway.config.settings import PROXY_FIELDS, SERVICES, SHARED_FIELDS, Settings, variable
 
 FIELDS = {variable(field): field for field in Settings.model_fields}
 #: Among the faults, it tells doctor and setup that they must not connect directly instead.
 PROXY_UNREAD = "A proxy seems to be set but could not be read, so no service was contacted."
 PREFIXES = (*SERVICES, *(f"{name}_" for name in PLATFORMS))
+#: Providers' variables that we have copied from .env into the environment.
+EXPORTED: dict[str, str] = {}
 
 
 def home_folder() -> Path:
@@ -74,6 +77,9 @@ def _gather(home: Path, faults: list[str]) -> tuple[dict[str, Any], dict[str, st
     """Each field's value, and where it was set, such as "REDIS_URL in the environment"."""
     dotenv, sources = home / ".env", list[tuple[str, dict[str, Any]]]()
     values, places = dict[str, Any](), dict[str, str]()
+    for name in list(EXPORTED):  # they must not win over a file that has changed since
+        if EXPORTED.pop(name) == os.environ.get(name):
+            del os.environ[name]
     for path, read in [(home / "config.toml", _toml), (dotenv, read_dotenv)]:
         try:
             sources.append((str(path), read(path)))
@@ -95,15 +101,33 @@ def _gather(home: Path, faults: list[str]) -> tuple[dict[str, Any], dict[str, st
     for field in PROXY_FIELDS:  # for libraries that make connections of their own
         if places.get(field, "").endswith(str(dotenv)):
             os.environ[places[field].partition(" ")[0]] = values[field]
+    for name, value in dict(sources).get(str(dotenv), {}).items():
+        if FIELDS.get(name) in SHARED_FIELDS and name not in os.environ:  # an MCP server's too
+            os.environ[name] = EXPORTED[name] = value
     return values, places
 
 
+def model_fault(settings: Settings, model: str) -> str:
+    """What keeps this model from being called, or ""."""
+    if missing := settings.lacks(model):
+        return f"{missing} is not set."
+    if preset := preset_of(model):
+        for field, check in ((preset.key, check_token), (preset.url, check_url)):
+            try:
+                if value := getattr(settings, field):
+                    check(value)
+            except ValueError as error:
+                return f"{variable(field)} is wrong: {error}."
+    return ""
+
+
 def require_model(settings: Settings) -> None:
-    if not settings.anthropic_api_key and is_claude(settings.model):
-        raise Problem(
-            "ANTHROPIC_API_KEY is not set. Run `miniclaw setup`, or set it in the environment or "
-            f"in {settings.home / '.env'}.\nMINICLAW_MODEL=echo tries the wiring without a key."
-        )
+    for model in settings.named_models:
+        if fault := model_fault(settings, model):
+            raise Problem(
+                f"{fault} Run `miniclaw setup`, or set it in the environment or in "
+                f"{settings.home / '.env'}.\nMINICLAW_MODEL=echo tries the wiring without a key."
+            )
 
 
 def read_dotenv(path: Path) -> dict[str, str]:
@@ -151,6 +175,8 @@ def _misspelt(name: str, place: str, *, in_file: bool) -> str:
     cutoff = 0.6 if ours else 0.85 if in_file else 0.92
     close = get_close_matches(upper.removeprefix("MINICLAW_"), bare, 1, cutoff)
     close = [bare[close[0]]] if close else get_close_matches(upper, FIELDS, 1, 0.9)
+    if close and not ours and FIELDS[close[0]] in SHARED_FIELDS:  # it may be another program's
+        return ""
     if close and (ours or close[0] not in os.environ):
         return f"{upper} in {place} is not a setting. Did you mean {close[0]}?"
     return f"{upper} in {place} is not a setting. Remove it." if ours else ""

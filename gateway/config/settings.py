@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, create_model, field_validator, model_validator
 
-from agent_core.catalog import ECHO, FAMILIES, LOCAL, MODELS, UNKNOWN, describe
+from agent_core.catalog import ECHO, FAMILIES, LOCAL, MODELS, UNKNOWN, describe, spelt
 from agent_core.features.browser.settings import BrowserSettings
 from agent_core.features.extensions.settings import ExtensionSettings
 from agent_core.features.learning.settings import LearningSettings
@@ -18,7 +18,8 @@ from agent_core.features.memory.settings import MemorySettings
 from agent_core.features.project.settings import ProjectSettings
 from agent_core.features.schedules.settings import ScheduleSettings
 from agent_core.features.tools.settings import ToolSettings
-from agent_core.settings import AgentSettings, Streams, Words
+from agent_core.presets import preset_of
+from agent_core.settings import AgentSettings, PresetSettings, Streams, Words
 from channels.registry import PLATFORMS
 from channels.settings import ChannelSettings, check_token, check_url
 from gateway.network.proxies import Proxies, parse, secrets_of
@@ -36,11 +37,13 @@ TOKEN_FILE = "admin_token"  # in the home folder, unless MINICLAW_ADMIN_TOKEN is
 PROXY_ADDRESSES = ("http_proxy", "https_proxy", "all_proxy")
 PROXY_FIELDS = (*PROXY_ADDRESSES, "no_proxy")
 PLATFORM_FIELDS = PlatformSettings.model_fields.keys() - ChannelSettings.model_fields.keys()
+#: Those that other programs read too, and that go by the same names.
+SHARED_FIELDS = PresetSettings.model_fields.keys()
 
 
 def variable(field: str) -> str:
     """A field's variable starts with MINICLAW_, unless it is a service's or a proxy's."""
-    bare = field.startswith(SERVICES) or field in PROXY_FIELDS or field in PLATFORM_FIELDS
+    bare = field.startswith(SERVICES) or field in {*PROXY_FIELDS, *PLATFORM_FIELDS, *SHARED_FIELDS}
     return (field if bare else f"miniclaw_{field}").upper()
 
 
@@ -77,8 +80,10 @@ class Settings(
     all_proxy: str = Field("", repr=False)
     no_proxy: str = Field("", max_length=100_000)
 
-    _urls = field_validator("anthropic_base_url", "public_url", "api_url", "local_url")(check_url)
-    _key = field_validator("anthropic_api_key")(check_token)
+    _urls = field_validator(
+        "anthropic_base_url", "public_url", "api_url", "local_url", "search_url"
+    )(check_url)
+    _key = field_validator("anthropic_api_key", "search_api_key")(check_token)
 
     @field_validator("owners", "allow")
     @classmethod
@@ -108,7 +113,7 @@ class Settings(
             raise ValueError("owners must be named one by one; `*` belongs in MINICLAW_ALLOW")
         return owners
 
-    @field_validator("injection", "log_level", mode="before")
+    @field_validator("injection", "log_level", "local_api", mode="before")
     @classmethod
     def _lower(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
@@ -116,6 +121,10 @@ class Settings(
     @field_validator("model")
     @classmethod
     def _model(cls, name: str) -> str:
+        if preset_of(spelt(name)):
+            return spelt(name)
+        if preset_of(name):
+            raise ValueError("a model's name should follow the /, without spaces")
         plain = FAMILIES.get(name.lower(), name.lower())
         if describe(plain) is UNKNOWN:  # a model newer than our table differs in its numbers
             numbers = re.findall(r"\d+", plain)
@@ -149,6 +158,9 @@ class Settings(
     def _local_model_is_named(self) -> Self:
         if self.model == LOCAL and not self.local_model:
             raise ValueError("MINICLAW_MODEL=local needs the model's name in MINICLAW_LOCAL_MODEL.")
+        for field in ("small_model", "usual_model", "strong_model", "background_model"):
+            if getattr(self, field) == LOCAL and not self.local_model:
+                raise ValueError(f"{variable(field)}=local needs MINICLAW_LOCAL_MODEL.")
         return self
 
     @property

@@ -3,21 +3,15 @@
 import asyncio
 import errno
 import os
-import re
 import shlex
 import socket
 import sqlite3
 from collections.abc import Awaitable
 from contextlib import suppress
-from difflib import get_close_matches
 from pathlib import Path
 
-from agent_core.catalog import ECHO, HAIKU, LOCAL, OPUS, SONNET, is_claude
 from agent_core.errors import Problem
 from agent_core.features.memory.folder import readable
-from agent_core.model import providers
-from agent_core.model.client import load_sdk
-from agent_core.model.faults import Fault
 from agent_core.store import DATABASE, Store
 from agent_core.store.base import IMPORTING
 from agent_core.store.sqlite import CHECK_BELOW, check_file
@@ -53,76 +47,6 @@ async def limited(
         return [fault(f"{name} gave no answer in {seconds} s.", fix)]
     except Exception as error:
         return [fault(f"{name} could not be checked ({type(error).__name__}: {error}).", fix)]
-
-
-async def _models(settings: Settings, *, local: bool) -> set[str]:
-    """The models' names, also without a date or a usual tag. Raises Fault."""
-    await asyncio.to_thread(load_sdk)
-    from agent_core.model.providers.anthropic import Anthropic
-
-    service = providers.connect(LOCAL if local else "", settings)
-    assert isinstance(service, Anthropic)
-    async with service.client:
-        names = await service.models(SECONDS / 2)
-    return names | {re.sub(r"-\d{8}$|:latest$", "", name) for name in names}
-
-
-def _refusal(error: Fault, then: str) -> Finding:
-    if trouble := error.trouble:
-        fix = f"{trouble.fix} and {then}." if trouble.setting else trouble.fix
-        return fault(f"{trouble.cause} The API said: {error}", fix)
-    if error.status in (404, 405):
-        return Finding("note", "ANTHROPIC_BASE_URL lists no models, so the key is untested.")
-    if not error.status:
-        fix = "Check the network, any proxy and ANTHROPIC_BASE_URL."
-        return fault(f"The model service cannot be reached: {error}.", fix)
-    fix = "Try again in a while." if error.passing else "Check the key and ANTHROPIC_BASE_URL."
-    return fault(f"The model service answers with an error: {error}", fix)
-
-
-async def key(settings: Settings, then: str) -> Findings:
-    """`then` says what to do with a new key or workspace id."""
-    if settings.model == ECHO:
-        return [Finding("note", "The model is echo.", "Unset MINICLAW_MODEL for real answers.")]
-    if not is_claude(settings.model):
-        return []
-    if not settings.anthropic_api_key:
-        return [fault("ANTHROPIC_API_KEY is not set.", "Run `miniclaw setup`.")]
-    try:
-        names = await _models(settings, local=False)
-    except Fault as error:
-        return [_refusal(error, then)]
-    wanted = [HAIKU, SONNET, OPUS] if settings.model == "auto" else [settings.model]
-    if not (usable := [name for name in wanted if name in names]):
-        usual = [name for name in (HAIKU, SONNET, OPUS) if name in names]
-        close = get_close_matches(settings.model, names, 1 if usual else 4, cutoff=0)
-        choices = dict.fromkeys(["auto", *usual, *close] if usual else close)
-        fix = f"Set MINICLAW_MODEL to one of {', '.join(choices)}."
-        return [fault(f"The key cannot use {' or '.join(wanted)}.", fix)]
-    findings = [Finding("ok", f"The key works, for {', '.join(usable)}")]
-    if missing := [name for name in wanted if name not in names]:
-        fix = "MINICLAW_FALLBACK_MODELS answer instead."
-        findings.append(Finding("note", f"The key cannot use {', '.join(missing)}.", fix))
-    return findings
-
-
-async def local_model(settings: Settings) -> Findings:
-    if not (name := settings.local_model):
-        return []
-    try:
-        names = await _models(settings, local=True)
-    except Fault as error:
-        if error.status == 404:
-            return [Finding("note", f"The local server lists no models, so {name} is untested.")]
-        if error.status in (401, 403):
-            text = f"The local model's server wants a key: {error}"
-            return [fault(text, "Correct MINICLAW_LOCAL_API_KEY.")]
-        fix = "Start it (`ollama serve`), or correct MINICLAW_LOCAL_URL."
-        return [fault(f"The local model's server does not answer: {error}", fix)]
-    if name not in names:
-        fix = f"Load it (`ollama pull {name}`), or correct MINICLAW_LOCAL_MODEL."
-        return [fault(f"The local server has no model {name}.", fix)]
-    return [Finding("ok", f"Local model: {name}")]
 
 
 async def store(settings: Settings) -> Findings:

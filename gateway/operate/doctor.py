@@ -24,7 +24,7 @@ from gateway.config.logs import start_logging
 from gateway.config.settings import Settings
 from gateway.features import BuiltIn
 from gateway.identity import holdings
-from gateway.operate import checks, proxy_check
+from gateway.operate import checks, model_checks, proxy_check
 from gateway.operate.checks import Findings, fault, limited
 from gateway.operate.stores import opened
 from gateway.runtime import Gateway
@@ -42,8 +42,13 @@ def worded(finding: Finding, mask: Masker) -> str:
 
 
 async def check_key(settings: Settings, then: str = "give it to `miniclaw setup`") -> Findings:
-    check = checks.key(settings, then)
+    check = model_checks.key(settings, then)
     return await limited("The model service", check, "Check ANTHROPIC_BASE_URL.")
+
+
+async def check_local(settings: Settings, *, call: bool = True) -> Findings:
+    check, fix = model_checks.local_model(settings, call=call), "Check MINICLAW_LOCAL_URL."
+    return await limited("The local model", check, fix, model_checks.CALL_SECONDS)
 
 
 async def check_proxies(settings: Settings) -> Findings:
@@ -56,7 +61,8 @@ async def check_channel(channel: Channel) -> Findings:
     return await limited(channel.name.title(), channel.check(), fix)
 
 
-async def examine() -> tuple[Findings, Masker]:
+async def examine(*, call: bool = True) -> tuple[Findings, Masker]:
+    """With `call`, each model that is not Anthropic's is asked to use a tool."""
     settings, faults = read_settings()
     mask = Masker(settings.secrets)
     if PROXY_UNREAD in faults:
@@ -69,8 +75,8 @@ async def examine() -> tuple[Findings, Masker]:
         text = "No chat platform is set, so there are only the terminal and the web chat."
         findings.append(Finding("note", text, "`miniclaw setup` adds one."))
     found = await asyncio.gather(
-        _services(settings, channels, proxy_unread=PROXY_UNREAD in faults),
-        limited("The local model", checks.local_model(settings), "Check MINICLAW_LOCAL_URL."),
+        _services(settings, channels, proxy_unread=PROXY_UNREAD in faults, call=call),
+        check_local(settings, call=call),
         limited("The store", checks.store(settings), "Check REDIS_URL, or the disk."),
         limited("The port", checks.port(settings), "Check MINICLAW_HOST."),
         limited("The home folder", checks.file_modes(settings), "Check MINICLAW_HOME."),
@@ -81,14 +87,20 @@ async def examine() -> tuple[Findings, Masker]:
     return [*findings, *(finding for some in found for finding in some)], mask
 
 
-async def _services(settings: Settings, channels: list[Channel], *, proxy_unread: bool) -> Findings:
+async def _services(
+    settings: Settings, channels: list[Channel], *, proxy_unread: bool, call: bool
+) -> Findings:
     """Behind a proxy that fails, each service's check would fail too, and blame its own token."""
     if proxy_unread:
         return [Finding("note", PROXY_UNREAD)]
     findings = await check_proxies(settings)
     if any(finding.level == "fault" for finding in findings):
         return [*findings, Finding("note", "The key and the channels are untested until it works.")]
-    found = await asyncio.gather(check_key(settings), *map(check_channel, channels))
+    found = await asyncio.gather(
+        check_key(settings),
+        model_checks.other_models(settings, call=call),
+        *map(check_channel, channels),
+    )
     return [*findings, *(finding for some in found for finding in some)]
 
 

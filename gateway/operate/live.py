@@ -10,10 +10,8 @@ from dataclasses import replace
 from importlib.metadata import version
 from urllib.parse import urlsplit
 
-from agent_core.catalog import ECHO, HAIKU, LOCAL, is_claude
+from agent_core.catalog import ECHO, LOCAL, is_claude
 from agent_core.errors import Problem
-from agent_core.history.records import text_block
-from agent_core.model.request import Request
 from agent_core.turn.origin import Origin
 from agent_core.util.masking import MASK, Masker
 from channels.base import Action, Address, Channel, ChannelError, Finding, TryAgain
@@ -22,18 +20,13 @@ from channels.registry import configured
 from gateway.config.settings import Settings
 from gateway.operate.checks import Findings, fault, limited
 from gateway.operate.doctor import examine
+from gateway.operate.model_checks import CALL_SECONDS, ping, pinged
 from gateway.runtime import Gateway, open_gateway
 
-MODEL_SECONDS = 120  # a local model may have to be loaded first
 RETRY_SECONDS = 5
 STEP_SECONDS = 30
 FILE_NAME = "miniclaw-doctor.txt"
 FILE = b"`miniclaw doctor --live` sent this to test attachments. You can delete it.\n"
-PING = {
-    "name": "ping",
-    "description": "Shows that tools work.",
-    "input_schema": {"type": "object", "properties": {}},
-}
 PACKAGES = ("anthropic", "aiohttp", "python-telegram-bot", "discord.py", "slack-bolt", "slack-sdk")
 #: What a service's error may quote besides the names and ids that we know.
 _PERSONAL = re.compile(
@@ -54,7 +47,7 @@ def versions() -> str:
 
 async def try_out(settings: Settings) -> tuple[Findings, Masker]:
     """Findings without names or ids. The usual checks' have some, so those are only counted."""
-    usual, _ = await examine()
+    usual, _ = await examine(call=False)
     settings = settings.model_copy(update={"retry_seconds": RETRY_SECONDS})
     # The gateway is not started, so it takes no lease and no message from one that is running.
     async with open_gateway(settings, logs=logging.NullHandler()) as gateway:
@@ -84,6 +77,7 @@ def _counted(usual: Findings, settings: Settings) -> Finding:
 
 def _private_settings(settings: Settings) -> Iterable[str]:
     yield from (str(settings.home), settings.anthropic_workspace_id)
+    yield from (settings.anthropic_vertex_project_id, settings.anthropic_foundry_resource)
     for name, field in Settings.model_fields.items():
         if name.endswith("_url") and (url := getattr(settings, name)) != field.default:
             yield urlsplit(url).hostname or ""
@@ -108,18 +102,22 @@ async def _models(gateway: Gateway) -> Findings:
     settings, findings = gateway.settings, []
     if settings.model == ECHO:
         return [Finding("note", "The model is echo, so none was called.")]
-    cloud = settings.anthropic_api_key if is_claude(settings.model) else settings.model != LOCAL
-    models = [HAIKU if settings.model == "auto" else settings.model] if cloud else []
+    # One of Claude's stands for all, and under `auto` the cheapest.
+    named = [*settings.ladder * (settings.model == "auto"), *settings.named_models]
+    usable = [
+        model for model in dict.fromkeys(named) if model != LOCAL and not settings.lacks(model)
+    ]
+    claude = list(filter(is_claude, usable))
+    models = [model for model in usable if model not in claude[1:]]
     for model in [*models, LOCAL] if settings.local_model else models:
         fix = "Check that it is running, and the network."
-        findings += await limited(f"The model {model}", _call(gateway, model), fix, MODEL_SECONDS)
+        findings += await limited(f"The model {model}", _call(gateway, model), fix, CALL_SECONDS)
     return findings
 
 
 async def _call(gateway: Gateway, model: str) -> Findings:
     ctx = await gateway.contexts.host()
-    ask = [{"role": "user", "content": [text_block("Call the tool ping.")]}]
-    request = Request(model, "This is a test.", ask, [PING], think="off", max_tokens=1000)
+    request = ping(model)
     try:
         reply = await gateway.agent.models.call(ctx, request)
     except Problem as problem:
@@ -130,11 +128,7 @@ async def _call(gateway: Gateway, model: str) -> Findings:
             )
         ]
     name = f"local ({gateway.settings.local_model})" if model == LOCAL else request.model
-    findings = [Finding("note", note) for note in ctx.turn.notes]
-    if any(block["type"] == "tool_use" for block in reply.content):
-        return [Finding("ok", f"Model {name}: called a tool"), *findings]
-    text = f"Model {name}: answered, but called no tool ({reply.stop_reason})."
-    return [Finding("note", text, "Check that the model and its server support tools."), *findings]
+    return [pinged(name, reply), *(Finding("note", note) for note in ctx.turn.notes)]
 
 
 async def _channel(gateway: Gateway, channel: Channel, chats: list[Origin]) -> Findings:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from agent_core.catalog import is_claude
 from agent_core.errors import Problem
 from agent_core.features.extensions.mcp import config as mcp_config
+from agent_core.presets import preset_of
 from agent_core.util.files import read_text
 from channels.base import Finding
 from channels.registry import PLATFORMS
@@ -40,8 +41,11 @@ async def proxies(settings: Settings) -> Findings:
 
 
 def _services(settings: Settings) -> Iterator[tuple[str, str]]:
-    if settings.anthropic_api_key and is_claude(settings.model):
+    if settings.anthropic_api_key and any(map(is_claude, settings.named_models)):
         yield "the model", settings.anthropic_base_url
+    for preset in filter(None, map(preset_of, settings.named_models)):
+        if url := settings.address(preset):
+            yield preset.title, url
     for name, platform in PLATFORMS.items():
         if platform.is_configured(settings) and (url := getattr(settings, f"{name}_api_url", "")):
             yield name.title(), url

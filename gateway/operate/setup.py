@@ -11,21 +11,22 @@ from pathlib import Path
 import click
 from pydantic import TypeAdapter, ValidationError
 
-from agent_core.catalog import is_claude
+from agent_core.catalog import ECHO, LOCAL, is_claude
 from agent_core.errors import Problem
 from agent_core.features.schedules.zones import zone_named
 from agent_core.model.faults import BAD_WORKSPACE, KEYS_PAGE, NO_WORKSPACE
+from agent_core.presets import CHAT, PRESETS
 from agent_core.sandbox.packages import find_layer
 from agent_core.settings import Dollars
 from agent_core.util.masking import Masker
 from channels.registry import PLATFORMS, configured
 from channels.settings import Guide
 from gateway.config import env_file
-from gateway.config.loading import FIELDS, PROXY_UNREAD, read_settings, require_model
-from gateway.config.settings import Settings
-from gateway.operate import adopt, packages
+from gateway.config.loading import EXPORTED, FIELDS, PROXY_UNREAD, read_settings, require_model
+from gateway.config.settings import SECRET_FIELDS, Settings, variable
+from gateway.operate import adopt, model_checks, packages
 from gateway.operate.checks import Findings, fault
-from gateway.operate.doctor import check_channel, check_key, check_proxies, worded
+from gateway.operate.doctor import check_channel, check_key, check_local, check_proxies, worded
 from gateway.operate.prompts import ask, confirm
 from gateway.runtime import Gateway, make_home, open_gateway
 from gateway.web.server import WebServer
@@ -33,7 +34,11 @@ from gateway.web.server import WebServer
 WORKSPACE, BUDGET, ZONE = "ANTHROPIC_WORKSPACE_ID", "MINICLAW_MEMBERS_BUDGET", "MINICLAW_TIMEZONE"
 MAX_DOLLARS = 1_000_000
 PIPE_SECONDS = 5
-KEY_GUIDE = Guide(f"Make a key at {KEYS_PAGE}", ["ANTHROPIC_API_KEY"], looks_like="sk-ant-")
+KEY_GUIDE = Guide(
+    f"Make a key at {KEYS_PAGE}\nFor another provider or a local model, skip it.",
+    ["ANTHROPIC_API_KEY"],
+    looks_like="sk-ant-",
+)
 MEND = "Mend that, and run `miniclaw setup` again."
 
 
@@ -58,7 +63,7 @@ async def set_up(source: Path | None) -> None:
     _show([*map(fault, faults), *await check_proxies(settings)], settings)
     if env.exists() and env.stat().st_mode & 0o077:
         env.chmod(0o600)
-    await _enter("anthropic", KEY_GUIDE)
+    await _model(settings)
     for name, platform in PLATFORMS.items():
         await _enter(name, platform.guide_for(settings))
     settings, faults = read_settings()
@@ -84,9 +89,79 @@ async def set_up(source: Path | None) -> None:
     )
 
 
+async def _model(settings: Settings) -> None:
+    if settings.model == ECHO or any(map(is_claude, settings.named_models)):
+        await _enter("anthropic", KEY_GUIDE)
+        settings, _ = read_settings()
+    if settings.model == ECHO or (is_claude(settings.main_model) and settings.anthropic_api_key):
+        return
+    _heading("Model")
+    if not is_claude(settings.main_model):
+        works = _show(await _check_models(settings), settings)
+        if _from_environment("MINICLAW_MODEL") or (works and not await confirm("Replace it?")):
+            return
+    choices = ["anthropic", *PRESETS, LOCAL]
+    click.echo(f"{', '.join(choices)}. `openai` also stands for any server with OpenAI's API.")
+    while provider := (await ask("Provider (Enter skips):")).lower():
+        if provider == "anthropic":
+            await _enter(provider, KEY_GUIDE)
+            if read_settings()[0].anthropic_api_key:
+                env_file.update(settings.home / ".env", {"MINICLAW_MODEL": "auto"})
+                return
+        elif provider not in choices:
+            if not os.isatty(0):  # the piped lines that follow are meant for the channels
+                raise Problem(f"That is no provider, so no model is set up. {MEND}")
+            _show([fault("That is no provider.", "Type one from the list.")], settings)
+        elif await _enter_provider(provider, settings):
+            return
+
+
+async def _check_models(settings: Settings) -> Findings:
+    return [*await model_checks.other_models(settings), *await check_local(settings)]
+
+
+async def _enter_provider(provider: str, settings: Settings) -> bool:
+    """Ask for its settings and a model, try them, and save them. Returns False to start again."""
+    fields: tuple[str, ...] = ("local_url", "local_api", "local_api_key", "local_model")
+    if preset := PRESETS.get(provider):
+        fields = (preset.url, preset.key) if preset.module == CHAT else preset.fields
+    given = {"MINICLAW_MODEL": LOCAL}
+    for field in fields:
+        if _from_environment(name := variable(field)):
+            continue
+        if field in SECRET_FIELDS:
+            question = f"{name} (Enter {'keeps it' if getattr(settings, field) else 'skips'}):"
+            answer = await _ask_secret(question, provider, settings)
+        else:
+            now = settings.address(preset) if preset and field == preset.url else ""
+            now = now or getattr(settings, field)
+            answer = _pasted(await ask(f"{name} (Enter {f'keeps {now}' if now else 'skips'}):"))
+        given |= {name: answer} if answer else {}
+    if preset:
+        name = _pasted(await ask(f"The model's name at {preset.title}:"))
+        given["MINICLAW_MODEL"] = f"{provider}/{name.removeprefix(provider + '/')}"
+    if not (tried := _with(settings, given)):
+        return False
+    if not (_show(await _check_models(tried), tried) or await confirm("Save it anyway?")):
+        return False
+    env_file.update(settings.home / ".env", given)
+    return True
+
+
+def _with(settings: Settings, given: dict[str, str]) -> Settings | None:
+    """The settings with these variables, or None after saying what is wrong with them."""
+    changes = {FIELDS[name]: value for name, value in given.items()}
+    try:
+        return Settings.model_validate(settings.model_dump(exclude_unset=True) | changes)
+    except ValidationError as error:
+        why = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
+        _show([fault(f"That is wrong: {why}.")], settings)
+        return None
+
+
 async def _check(service: str, settings: Settings) -> Findings:
     if service == "anthropic":
-        keyless = not is_claude(settings.model)
+        keyless = not any(map(is_claude, settings.named_models))
         settings = settings.model_copy(update={"model": "auto"} if keyless else {})
         return await check_key(settings, then="paste it here")
     for channel in configured(settings):
@@ -103,6 +178,7 @@ def _pasted(text: str) -> str:
 async def _ask_secret(question: str, service: str, settings: Settings) -> str:
     """One service's secret is never tried on another, which would hand it over."""
     guides = {"anthropic": KEY_GUIDE} | {n: p.guide_for(settings) for n, p in PLATFORMS.items()}
+    guides |= {name: Guide("", [], looks_like=p.key_prefix) for name, p in PRESETS.items()}
     while True:
         answer = _pasted(await ask(question, hidden=True))
         fits = [n for n, g in guides.items() if g.looks_like and re.match(g.looks_like, answer)]
@@ -120,7 +196,7 @@ def _wants_workspace(findings: Findings) -> bool:
 
 def _from_environment(*names: str) -> bool:
     """Such a value wins over .env, so asking for another would change nothing."""
-    if overriding := [name for name in names if os.environ.get(name)]:
+    if overriding := [name for name in names if os.environ.get(name) and name not in EXPORTED]:
         click.echo(f"{overriding[0]} comes from the environment. To change it, do so there.")
     return bool(overriding)
 
@@ -160,12 +236,7 @@ async def _enter(service: str, guide: Guide) -> None:
 async def _save(service: str, guide: Guide, settings: Settings, given: dict[str, str]) -> bool:
     """Check the values, ask for corrections, and save them. Returns False to start again."""
     while True:
-        changes = {FIELDS[name]: value for name, value in given.items()}
-        try:
-            tried = Settings.model_validate(settings.model_dump(exclude_unset=True) | changes)
-        except ValidationError as error:
-            why = error.errors()[0]["msg"].removeprefix("Value error, ")
-            _show([fault(f"That is wrong: {why}.")], settings)
+        if not (tried := _with(settings, given)):
             return False
         if _show(findings := await _check(service, tried), tried):
             break

@@ -58,7 +58,7 @@ async def test_a_search_that_is_left_pending_spoils_nothing(world, app, ending):
     if ending == "a stop":
         await until(lambda: probe.meeting.n_waiting)
         await world.platform.say(2, "/stop")
-    await world.told(said, "Stopped|rounds of tools|FINIS")
+    await world.told(said, "Stopped|rounds? of tools|FINIS")
     for _ in range(2):
         assert "tool_use" in kinds(await world.ask(2))
 

@@ -46,7 +46,7 @@ async def test_doctor_names_the_cause_the_fix_and_the_apis_words(cli, words):
     status, said = await cli("doctor")
     assert status == 1
     assert all(word in said for word in words), said
-    assert "network" not in said and "refuses ANTHROPIC_API_KEY" not in said
+    assert "Check the network" not in said and "refuses ANTHROPIC_API_KEY" not in said
 
 
 async def test_a_key_that_a_gateways_error_quotes_is_hidden(stack):
@@ -56,10 +56,10 @@ async def test_a_key_that_a_gateways_error_quotes_is_hidden(stack):
 
     server = await stack.enter_async_context(Quoting())
     settings = Settings(anthropic_base_url=server.url, anthropic_api_key="my-own-" * 9)
-    service = connect(settings)
+    service = connect(settings, "")
     async with service.client:
         with pytest.raises(Fault) as caught:
-            await service.models(5)
+            await service.models()
     assert "hidden" in caught.value.account_trouble and "my-own" not in str(caught.value)
 
 

@@ -4,12 +4,11 @@ import re
 import time
 from collections.abc import Callable
 
-from agent_core.catalog import AUTO, FAMILIES, LADDER, LOCAL, MODELS, describe
+from agent_core.catalog import AUTO, FAMILIES, LOCAL, MODELS, Model
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question, command
 from agent_core.features.routing.difficulty import (
-    HARD,
     ORDINARY,
     SMALL_TALK,
     is_assent,
@@ -19,6 +18,7 @@ from agent_core.features.routing.difficulty import (
 from agent_core.groups.reach import GROUP_NAMES
 from agent_core.history.conversation import Conversation
 from agent_core.loop.loop import Prompt
+from agent_core.presets import preset_of
 from agent_core.privacy.label import make_private
 from agent_core.store.ops import encode
 from agent_core.turn.policy import Policy
@@ -30,10 +30,7 @@ from agent_core.util.text import tokens
 EXPECTED = {SMALL_TALK: (60, 1), ORDINARY: (600, 2)}
 TASK_SECONDS = 1800  # after that, a message continues a task only if its words refer back
 _SHORT_NAMES = {model: family for family, model in FAMILIES.items()}
-
-
-def tier(model: str) -> int:
-    return SMALL_TALK if "haiku" in model else ORDINARY if "sonnet" in model else HARD
+LACKS = N_("`{model}` is not set up. The owner can set {setting}.")
 
 
 class Router(Feature):
@@ -41,19 +38,30 @@ class Router(Feature):
         super().__init__(agent)
         self._prompt, self._default = prompt, agent.settings.model
         self._members = Policy.of(agent.settings, owner=False).models or ()
+        self._ladder, self._tier = agent.settings.ladder, agent.settings.tier
+        named = (*self._members, *agent.settings.named_models)
+        self._named = tuple(name for name in dict.fromkeys(named) if name != LOCAL)
+        claude = () if agent.settings.lacks(FAMILIES["sonnet"]) else MODELS
+        self._owners = (*self._named, *claude)
 
     def allowed(self, ctx: Context) -> tuple[str, ...]:
         if self._default == LOCAL:
             return (LOCAL,)
         local = (LOCAL,) if self.agent.settings.local_model else ()
-        return (*(ctx.policy.models or (*self._members, *MODELS)), *local)
+        return (*(ctx.policy.models or self._owners), *local)
+
+    def _may_pin(self, ctx: Context, model: str) -> bool:
+        """An owner may name any model of a provider that is set up."""
+        if ctx.policy.models is None and self._default != LOCAL and preset_of(model):
+            return not self.agent.settings.lacks(model)
+        return model in self.allowed(ctx)
 
     def choice(self, ctx: Context) -> str:
         """A model, or AUTO. A pin that is no longer allowed is ignored, unless it is local."""
         if ctx.policy.local_only:
             return LOCAL
         pin: str = ctx.prefs.get("model", "")
-        if pin == LOCAL or (pin and pin in self.allowed(ctx)):
+        if pin == LOCAL or (pin and self._may_pin(ctx, pin)):
             return pin
         return AUTO if self._default == AUTO else self.nearest_allowed(ctx, self._default)
 
@@ -61,14 +69,14 @@ class Router(Feature):
         """That model if the asker may use it, or else the nearest. The stronger wins a tie."""
         if (open_to_them := ctx.policy.models) is None or model in open_to_them:
             return model
-        wanted, cloud = tier(model), (name for name in open_to_them if name != LOCAL)
-        return min(cloud, key=lambda name: abs(tier(name) - wanted - 0.1), default=LOCAL)
+        wanted, cloud = self._tier(model), (name for name in open_to_them if name != LOCAL)
+        return min(cloud, key=lambda name: abs(self._tier(name) - wanted - 0.1), default=LOCAL)
 
     def candidates(self, ctx: Context) -> list[str]:
         """The models that may answer this person."""
         if (choice := self.choice(ctx)) != AUTO:
             return [choice]
-        return list(dict.fromkeys(self.nearest_allowed(ctx, model) for model in LADDER))
+        return list(dict.fromkeys(self.nearest_allowed(ctx, model) for model in self._ladder))
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         turn, choice = ctx.turn, self.choice(ctx)
@@ -111,17 +119,28 @@ class Router(Feature):
         last = state.model if state.model != LOCAL else ""
         if not ctx.turn.unattended:
             # A "thanks" within a task goes to Haiku, so the task's own difficulty is stored.
-            task, at = state.cloud.told.get("task") or (tier(last) if last else 0, state.updated)
+            task, at = state.cloud.told.get("task") or (
+                self._tier(last) if last else 0,
+                state.updated,
+            )
             now, own = time.time(), level
             if task > level and refers_back(question.text, level, recent=now - at < TASK_SECONDS):
                 level, reason = task, N_("it followed up on the task before")
             works = own != SMALL_TALK or is_assent(question.text)
             state.cloud.told["task"] = (level, now) if works else (task, at)
-        model = self.nearest_allowed(ctx, LADDER[level])
-        if model != LADDER[level]:
+        model = self.nearest_allowed(ctx, self._ladder[level])
+        if model != self._ladder[level]:
             reason += "\n" + N_("and this is the nearest model that the owner allows")
-        may_stay = last in LADDER and tier(last) > level and self.nearest_allowed(ctx, last) == last
-        if may_stay and model != LOCAL and _staying_pays(state, model, level):
+        may_stay = (
+            last in self._ladder
+            and self._tier(last) > level
+            and self.nearest_allowed(ctx, last) == last
+        )
+        if (
+            may_stay
+            and model != LOCAL
+            and _staying_pays(state, ctx.settings.describe, model, level)
+        ):
             return last, f"{reason}\n" + N_("but leaving this model's cache would have cost more")
         return model, reason
 
@@ -131,8 +150,9 @@ class Router(Feature):
         repeatable=True,
     )
     async def model(self, ctx: Context, arguments: str) -> str:
-        allowed, asked = self.allowed(ctx), arguments.strip("`'\" ").lower()
-        usual = (*(ctx.policy.models or self._members), *_SHORT_NAMES, LOCAL)
+        allowed, typed = self.allowed(ctx), arguments.strip("`'\" ")
+        asked, settings = typed.lower(), self.agent.settings
+        usual = (*(ctx.policy.models or self._named), *_SHORT_NAMES, LOCAL)
         shown = [name for name in allowed if name in usual]
         names = ", ".join(f"`{_SHORT_NAMES.get(name, name)}`" for name in dict.fromkeys(shown))
         offer = tr("Pin one with /model and {names}; `/model auto` removes the pin.", names=names)
@@ -141,14 +161,18 @@ class Router(Feature):
         if asked in (AUTO, "default", "reset", "off"):
             await ctx.prefer(model="")
             return self._describe(ctx, State())
-        asked = LOCAL if asked == "ollama" else FAMILIES.get(asked, re.sub(r"-\d{8}$", "", asked))
-        spellings = (asked, f"claude-{asked}", arguments.lower())
-        if not (found := [name for name in allowed if name.lower() in spellings]):
+        undated = re.sub(r"-\d{8}$", "", asked)
+        asked = LOCAL if asked == "ollama" else settings.resolve(typed) or undated
+        spellings = (asked.lower(), undated, f"claude-{undated}", typed.lower())
+        found = [name for name in allowed if name.lower() in spellings]
+        if not (found := found or [asked] * self._may_pin(ctx, asked)):
             if asked == LOCAL:
                 raise Problem(
                     tr("No local model is set up. The owner can set MINICLAW_LOCAL_MODEL.")
                 )
-            if asked in MODELS:
+            if ctx.policy.admin and preset_of(asked) and (missing := settings.lacks(asked)):
+                raise Problem(tr(LACKS, model=asked, setting=missing))
+            if asked in MODELS or undated in MODELS or preset_of(asked):
                 raise Problem(joined(" ", [tr("The owner does not allow that model."), offer]))
             raise Problem(joined(" ", [tr("I know no such model."), offer]))
         await ctx.prefer(model=found[0])
@@ -197,7 +221,7 @@ class Router(Feature):
         return f"{self._describe(ctx, state)}\n\n{context}"
 
 
-def _staying_pays(state: State, other: str, level: int) -> bool:
+def _staying_pays(state: State, describe: Callable[[str], Model], other: str, level: int) -> bool:
     """Whether reading the last model's cache is cheaper than filling a cheaper model's."""
     if time.time() - state.updated > (3600 if state.slow else 300):
         return False

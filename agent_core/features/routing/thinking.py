@@ -1,10 +1,11 @@
 """`/think`: how hard the model thinks for a person, and whether they see it."""
 
-from agent_core.catalog import THINKING_BUDGETS, describe, is_claude
+from agent_core.catalog import THINKING_BUDGETS, describe, is_claude_anywhere
 from agent_core.context import Context, Prefs
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
 from agent_core.features.routing.router import Router
+from agent_core.presets import preset_of
 from agent_core.util.language import N_, tr
 
 LEVELS = ("on", "off", *THINKING_BUDGETS)
@@ -45,7 +46,9 @@ class Thinking(Feature):
 
     def _effect(self, name: str, level: str) -> str:
         """What this level does to a model, going by the fields that a request would have."""
-        if not is_claude(name):
+        if not is_claude_anywhere(name):
+            if (preset := preset_of(name)) and level in preset.thinking:
+                return tr("`{model}` is asked for that, if it has such a setting.", model=name)
             return tr("`{model}` is not affected: its own server decides.", model=name)
         model = describe(name)
         fields = model.thinking(level, False, min(self.agent.settings.max_tokens, model.max_output))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 
-from agent_core.catalog import AUTO, LOCAL, SONNET
+from agent_core.catalog import AUTO, LOCAL
 from agent_core.context import Context
 from agent_core.feature import Core, Question
 from agent_core.features.routing.router import Router
@@ -26,7 +26,8 @@ async def answer(
 ) -> str:
     """As a sub-agent, so that no feature adds what it knows."""
     choice = LOCAL if screen(ctx, question.text) else router.choice(ctx)
-    ctx.turn.model = router.nearest_allowed(ctx, SONNET) if choice == AUTO else choice
+    usual = ctx.settings.main_model
+    ctx.turn.model = router.nearest_allowed(ctx, usual) if choice == AUTO else choice
     scope = ctx.scope.at(NOWHERE) if set(tools) <= set(WEB) else ctx.scope
     policy = replace(ctx.policy, personal=False, documents=())
     bare = replace(ctx, policy=policy, scope=scope, prefs=ctx.prefs | {"folder": ""})

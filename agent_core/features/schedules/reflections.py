@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable
 
 from agent_core import entries
-from agent_core.catalog import HAIKU
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command, job
@@ -83,7 +82,8 @@ class Reflections(Feature):
         earlier = english(await self._notes(ctx, private=ctx.turn.private))
         screen(ctx, talk, earlier)
         text = f"{as_data('earlier notes', earlier)}\n{as_data('conversations', talk)}"
-        ctx.turn.model = model = self._router.nearest_allowed(ctx, HAIKU)
+        small = ctx.settings.background_model or ctx.settings.ladder[0]
+        ctx.turn.model = model = self._router.nearest_allowed(ctx, small)
         reply = await self.agent.complete(ctx, INSTRUCTIONS, text, model=model, max_tokens=600)
         reply = self.agent.mask.secrets(reply)
         notes = {"reflection": _lines("REFLECTION", reply), "horizons": _lines("HORIZON", reply)}

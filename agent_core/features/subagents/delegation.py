@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agent_core.catalog import FAMILIES, LOCAL, SONNET
+from agent_core.catalog import FAMILIES, LOCAL, TIERS, spelt
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
-from agent_core.features.routing.router import Router
+from agent_core.features.routing.router import LACKS, Router
+from agent_core.presets import preset_of
 from agent_core.privacy.label import make_private
 from agent_core.tool import tool
 from agent_core.turn.policy import Policy
@@ -72,9 +73,9 @@ def read_role(path: Path, fields: dict[str, Any], body: str) -> Role:
         raise Problem(tr("Its `name` should be up to 64 letters, digits and hyphens."))
     if not body:
         raise Problem(tr("It has no instructions. Write them under the front matter."))
-    known = FAMILIES | {"": "", "inherit": "", "auto": "", "ollama": LOCAL, LOCAL: LOCAL}
-    if (model := model.lower()) not in known and not model.startswith("claude-"):
-        choices = ", ".join(["inherit", "local", *FAMILIES])
+    known = {"": "", "inherit": "", "auto": "", "ollama": LOCAL} | {tier: tier for tier in TIERS}
+    if (model := spelt(model) or model.lower()) not in known and not spelt(model):
+        choices = ", ".join(["inherit", "local", *TIERS, *FAMILIES])
         raise Problem(tr("Its `model` should be {choices} or an id.", choices=choices))
     if rounds and not re.fullmatch(r"[1-9][0-9]{0,5}", rounds):
         raise Problem(tr("Its `maxTurns` should be a number, such as 10."))
@@ -108,9 +109,13 @@ class SubAgents(Feature):
         tools = list(filter(role.may_use, self.agent.tools(ctx)))
         if ctx.depth + 1 >= MAX_DEPTH and "delegate" in tools:
             tools.remove("delegate")
-        if role.model == LOCAL:  # its answer may quote what it read, so the whole turn is private
+        settings = ctx.settings
+        model = settings.resolve(role.model) or ctx.turn.model or settings.ladder[1]
+        if model == LOCAL:  # its answer may quote what it read, so the whole turn is private
             make_private(ctx)
-        model = self._router.nearest_allowed(ctx, role.model or ctx.turn.model or SONNET)
+        model = self._router.nearest_allowed(ctx, model)
+        if preset_of(model) and (missing := settings.lacks(model)):
+            raise Problem(tr(LACKS, model=model, setting=missing))
         system, most = f"{role.prompt}\n\n{HANDING_BACK}", role.rounds
         return await self.agent.subagent(ctx, system, task, tools=tools, model=model, rounds=most)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from agent_core import entries
 from agent_core.billing.ledger import Ledger
-from agent_core.catalog import AUTO, LOCAL, SONNET
+from agent_core.catalog import AUTO, LOCAL
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command, job
@@ -237,7 +237,9 @@ class Swarms(Feature):
 
     def _model(self, ctx: Context) -> str:
         choice = self._router.choice(ctx)
-        return self._router.nearest_allowed(ctx, SONNET if choice == AUTO else choice)
+        return self._router.nearest_allowed(
+            ctx, ctx.settings.main_model if choice == AUTO else choice
+        )
 
     @command(
         "swarm",

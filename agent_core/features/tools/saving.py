@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+from agent_core.catalog import is_claude_anywhere
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question
@@ -32,8 +33,8 @@ class SaveAttachments(Feature):
         if self._workspaces.confined(ctx):
             question.notes.append(f"This turn is private: files can be written only in {PRIVATE}/.")
         for file in question.attachments:
-            if "at" in file:  # local models read no PDFs
-                question.blocks[file["at"]] = file["local" if ctx.turn.private else "cloud"]
+            if "at" in file:
+                question.blocks[file["at"]] = file["cloud" if _reads_pdfs(ctx) else "local"]
             try:
                 saved = await save_file(
                     ctx,
@@ -54,7 +55,7 @@ class SaveAttachments(Feature):
     async def after_tool(self, ctx: Context, call: Call, result: Result) -> None:
         ours = call.name in ("read_file", "web_fetch")
         if ours and any(block["type"] == "document" for block in result.blocks):
-            if ctx.turn.private:
+            if not _reads_pdfs(ctx):
                 result.text, result.blocks = page(result.text, 0), ()
             else:
                 result.text = "The PDF follows."
@@ -86,3 +87,8 @@ async def save_file(
         if await asyncio.to_thread(holds, place.path, data):
             break
     return place.shown
+
+
+def _reads_pdfs(ctx: Context) -> bool:
+    """Other models get the text."""
+    return not ctx.turn.private and is_claude_anywhere(ctx.turn.model)

@@ -23,6 +23,13 @@ def _patterns(items: tuple[str, ...]) -> tuple[str, ...]:
 class ToolSettings(SandboxSettings):
     private_paths: Annotated[Words, AfterValidator(_patterns)] = ()
     web_search: bool = True
+    search_url: str = ""
+    search_api_key: str = Field("", repr=False)
     fetch_allow: Annotated[Words, AfterValidator(_networks)] = ()
     network_mb: int = Field(1000, ge=1)
     voice_model: str = "base"
+
+    @property
+    def own_search(self) -> bool:
+        """Whether SearXNG or Brave takes the place of Anthropic's search."""
+        return self.web_search and bool(self.search_url or self.search_api_key)

@@ -62,7 +62,7 @@ class WebTools(Feature):
     def __init__(self, agent: Core, settings: ToolSettings) -> None:
         super().__init__(agent)
         self._allowed = settings.fetch_allow
-        if settings.web_search:
+        if settings.web_search and not settings.own_search:
             self._tools.append(Tool(SEARCH))
 
     async def before_tool(self, ctx: Context, call: Call) -> Ask | None:

@@ -13,18 +13,17 @@ from agent_core.model.faults import Fault
 from agent_core.model.providers import Provider
 from agent_core.model.reply import Reply, StreamError
 from agent_core.model.request import Request
+from agent_core.model.server import FAILURES, LONGEST_STREAM, seconds_to_wait, table, unanswered
 from agent_core.settings import AgentSettings
 from agent_core.store import Json
 from agent_core.turn.events import Listener
 from agent_core.util.masking import Masker
 from agent_core.util.text import encodable
-from agent_core.util.transport import Connector, Transport
+from agent_core.util.transport import Transport
 
-LONGEST_STREAM = 1800  # seconds; a stream that sends only pings never counts as stalled
+LIST_SECONDS = 10
 _CACHE = {"5m": {"type": "ephemeral"}, "1h": {"type": "ephemeral", "ttl": "1h"}}
-_UNREACHABLE = (anthropic.APIConnectionError, httpx2.HTTPError, OSError)
-_MALFORMED = (ValueError, LookupError, AttributeError)
-_FAILURES = (anthropic.APIStatusError, StreamError, *_UNREACHABLE, *_MALFORMED)
+_FAILURES = (anthropic.APIStatusError, anthropic.APIConnectionError, *FAILURES)
 
 
 class _Claude(anthropic.AsyncAnthropic):
@@ -44,38 +43,35 @@ class _Http(anthropic.DefaultAioHttpClient):
         return httpx2.Request(method, url, headers=headers, content=content, extensions=extensions)
 
 
+def client_options(settings: AgentSettings) -> Json:
+    return {
+        "max_retries": 0,
+        "timeout": httpx2.Timeout(settings.stall_seconds, connect=10),
+        "open_telemetry": False,
+        "http_client": _Http(transport=Transport(settings.connector), trust_env=False),
+    }
+
+
 class Anthropic(Provider):
-    def __init__(
-        self, url: str, key: str, stall_seconds: float, connector: Connector, *, workspace: str = ""
-    ) -> None:
-        self._url = f"{url.rstrip('/')}/v1/messages"  # the SDK would join it on every call
-        self._mask = Masker([key])
-        self.client = _Claude(
-            api_key=key,
-            base_url=url,
-            default_headers={"anthropic-workspace-id": workspace} if workspace else None,
-            max_retries=0,
-            timeout=httpx2.Timeout(stall_seconds, connect=10),
-            open_telemetry=False,
-            http_client=_Http(transport=Transport(connector), trust_env=False),
-        )
+    def __init__(self, client: anthropic.AsyncAnthropic, mask: Masker) -> None:
+        self.client, self._mask = client, mask
+        # The SDK would join it on every call.
+        self._url = f"{str(client.base_url).rstrip('/')}/v1/messages"
 
     def encode(self, request: Request, max_tokens: int) -> bytes:
-        body = plain_body(request, max_tokens)
+        body = request.plain_body(max_tokens)
         if marker := _CACHE.get(request.cache):
             body["system"] = [{"type": "text", "text": request.system, "cache_control": marker}]
             body["messages"] = _with_breakpoints(request.messages, marker)
         model = describe(request.model)
         return to_json(body | model.thinking(request.think, request.show_thinking, max_tokens))
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self.client.close()
 
     async def stream(self, body: bytes, reply: Reply, emit: Listener) -> None:
         try:
-            response = await self.client.post(
-                self._url, content=body, cast_to=httpx2.Response, stream=True
-            )
+            response = await self._post(body)
             try:
                 async with asyncio.timeout(LONGEST_STREAM):
                     await reply.read(response.aiter_bytes(), emit)
@@ -84,13 +80,15 @@ class Anthropic(Provider):
         except _FAILURES as error:
             raise self._fault(error) from None
 
-    async def models(self, seconds: float) -> set[str]:
-        """The ids of the models on offer, which costs nothing. Raises Fault."""
+    async def _post(self, body: bytes) -> httpx2.Response:
+        return await self.client.post(self._url, content=body, cast_to=httpx2.Response, stream=True)
+
+    async def models(self) -> set[str]:
         try:
             listed: Any = await self.client.get(
                 "/v1/models?limit=1000",
                 cast_to=object,
-                options={"timeout": httpx2.Timeout(seconds)},
+                options={"timeout": httpx2.Timeout(LIST_SECONDS)},
             )
             return {model["id"] for model in listed.get("data") or ()}
         except _FAILURES as error:
@@ -98,30 +96,15 @@ class Anthropic(Provider):
 
     def _fault(self, error: Exception) -> Fault:
         if isinstance(error, anthropic.APIStatusError):
-            told = _table(_table(error.body).get("error"))
-            code = _table(told.get("details")).get("error_code") or told.get("type") or ""
+            told = table(table(error.body).get("error"))
+            code = table(told.get("details")).get("error_code") or told.get("type") or ""
             # Masked before it is cut short and stored, since a proxy's page can quote the key.
             said = self._mask.secrets(str(told.get("message") or error.message))
-            wait = error.response.headers.get("retry-after", "")
-            after = float(wait) if wait.replace(".", "", 1).isdecimal() else None
-            return Fault(error.status_code, encodable(said), after, str(code))
+            wait = seconds_to_wait(error.response)
+            return Fault(error.status_code, encodable(said), wait, str(code))
         if isinstance(error, StreamError):
             return Fault(529 if "overloaded" in str(error) else 500, str(error))
-        if isinstance(error.__cause__, httpx2.ProxyError):
-            return Fault(0, str(error.__cause__))
-        if isinstance(error, _UNREACHABLE):
-            return Fault(0, f"no connection, or no answer in time ({type(error).__name__})")
-        return Fault(500, "the reply was malformed")
-
-
-def _table(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def plain_body(request: Request, max_tokens: int) -> Json:
-    body: Json = {"model": request.model, "max_tokens": max_tokens, "stream": True}
-    body |= {"system": request.system, "messages": request.messages}
-    return body | {"tools": request.tools} if request.tools else body
+        return unanswered(error)
 
 
 def _with_breakpoints(messages: list[Json], marker: dict[str, str]) -> list[Json]:
@@ -137,7 +120,12 @@ def _with_breakpoints(messages: list[Json], marker: dict[str, str]) -> list[Json
     return marked
 
 
-def connect(settings: AgentSettings) -> Anthropic:
-    url, key = settings.anthropic_base_url, settings.anthropic_api_key
-    workspace = settings.anthropic_workspace_id
-    return Anthropic(url, key, settings.stall_seconds, settings.connector, workspace=workspace)
+def connect(settings: AgentSettings, model: str) -> Anthropic:
+    key, workspace = settings.anthropic_api_key, settings.anthropic_workspace_id
+    client = _Claude(
+        api_key=key,
+        base_url=settings.anthropic_base_url,
+        default_headers={"anthropic-workspace-id": workspace} if workspace else None,
+        **client_options(settings),
+    )
+    return Anthropic(client, Masker([key]))

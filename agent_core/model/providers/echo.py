@@ -19,5 +19,5 @@ class Echo(Provider):
         emit(Text(body.decode()))
 
 
-def connect(settings: AgentSettings) -> Echo:
+def connect(settings: AgentSettings, model: str) -> Echo:
     return Echo()
