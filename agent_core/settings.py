@@ -52,6 +52,9 @@ def _price_list(lines: tuple[str, ...]) -> tuple[str, ...]:
                 f"`{line}` should be a model and its dollars for a million tokens in, out and "
                 "(if you like) cached, such as openai/NAME=0.5/2/0.05"
             )
+        fresh, output = map(float, line.partition("=")[2].split("/")[:2])
+        if fresh and not output:  # which the budgets would take for a free model
+            raise ValueError(f"`{line}` should have a price for output too")
     return lines
 
 

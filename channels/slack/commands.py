@@ -22,7 +22,8 @@ _ARGUMENTS = {
     "learn lessons": r"(show|yes|no|fix|forget) [\da-f]{4,}( .+)?",
     "link pair": _CODE,
     "memory": "archive|export",
-    "model": r"auto|default|list|local|status|(claude-)?(haiku|sonnet|opus|fable)[-\d]*",
+    "model": r"auto|default|list|local|status|small|usual|strong|[a-z]+/\S+|"
+    r"(claude-)?(haiku|sonnet|opus|fable)[-\d]*",
     "mute": rf"{_ACCOUNT}( off)?",
     "profile": rf"({_ACCOUNT} )?[\w-]+",
     "revoke role unlink": rf"{_ACCOUNT}( owner| member)?",

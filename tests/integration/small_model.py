@@ -59,5 +59,7 @@ def _add_weights(writer, config):
             # Transformers rotates row i of a head with row i + half, and llama.cpp with the next.
             starts = range(0, len(weights), 2 * half)
             weights = weights[[at + i + j for at in starts for i in range(half) for j in (0, half)]]
-        precision = "float16" if weights.ndim > 1 else "float32"
-        writer.add_tensor(f"{layer}.weight", weights.astype("float32").astype(precision))
+        # Eight bits a weight run several times as fast on a CPU.
+        kind = gguf.GGMLQuantizationType["Q8_0" if weights.ndim > 1 else "F32"]
+        packed = gguf.quantize(weights.astype("float32"), kind)
+        writer.add_tensor(f"{layer}.weight", packed, raw_dtype=kind)

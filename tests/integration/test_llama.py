@@ -48,14 +48,17 @@ async def test_it_chats_and_calls_a_tool(weights, world, app, stack, kind):
     del world.env["ANTHROPIC_API_KEY"]
     world.env |= named_as(kind, url)
     gateway = await app()
-    for text, reply in (
-        ("What is the capital of France?", "Paris"),
-        ("Note down: I keep bees", "noted"),
-    ):
+
+    async def answer_to(text):
         said = await world.platform.say(OWNER, text)
-        await world.platform.wait_for(said.chat, reply, 120)
+        await until(lambda: world.posted_since(said), 120, "an answer")
         await idle(gateway)
-    assert "I keep bees" in await send(world, gateway, OWNER, "/memories")
+        return world.posted_since(said)
+
+    assert "Paris" in await answer_to("What is the capital of France?")
+    await send(world, gateway, OWNER, "/new")  # or the model would go on with capitals
+    assert "noted" in await answer_to("Note down: I keep bees")
+    assert "I keep bees" in await send(world, gateway, OWNER, "/memory")
     assert ("$0.0000" in await send(world, gateway, OWNER, "/cost")) == (kind != "preset")
 
 

@@ -71,8 +71,8 @@ async def test_a_pdf_arrives_as_text_and_a_tools_picture_as_a_picture(world, app
     paper = File("a.pdf", "application/pdf", pdf(1))
     await send(world, gateway, 2, "read these", files=[paper, picture()])
     assert "gooseberry" in server.calls[-1].all_text
-    [saved] = world.home.rglob("red.png")
-    server.next.append(Reply(tools=[("read_file", {"path": f"{saved.parent.name}/red.png"})]))
+    [saved] = [path for path in world.home.rglob("*") if path.suffix in (".jpg", ".png")]
+    server.next.append(Reply(tools=[("read_file", {"path": saved.name})]))
     await send(world, gateway, 2, "again")
     assert len(server.calls[-1].pictures) == 2, server.calls[-1].tool_results
 
@@ -93,9 +93,8 @@ async def test_it_learns_what_a_model_takes(world, app, server, limits):
 async def test_a_history_that_outgrows_the_model_is_summarised(world, app, server):
     server.context = 9000
     gateway = await app()
-    for _ in range(5):
+    for _ in range(6):
         assert "Hello." in await send(world, gateway, 2, "plum " * 800)
-    assert "Hello." in await send(world, gateway, 2, "plum " * 800)
     server.context = 8000
     assert "Hello." in await send(world, gateway, 2, "plum " * 800)
     assert "<summary" in server.calls[-1].all_text
