@@ -33,6 +33,8 @@ MENU_LINE = 100  # characters, on Discord
 PROSE = re.compile(r"[A-Za-z]{2,}[,:]? [a-z]{2,}|^\W*[A-Z][a-z]+([.!?:]|$)|\} [a-z]{3,}")
 #: What people type or look for: code, commands and settings.
 VERBATIM = re.compile(r"`[^`]+`|(?<![\w/.])/[a-z]+\b(?!/)|\b[A-Z]+_[A-Z_]+\b", re.ASCII)
+#: The end of an example in backticks that is a person's own words, and so is translated.
+OWN_WORDS = re.compile(r"(`/remember |`/schedule add [^`|]+\| )[^`]+")
 
 
 def sources(under=""):
@@ -107,6 +109,10 @@ def missing(messages, found):
     return [one.id for one in found if one.id and not is_translated(messages.get(one.id))]
 
 
+def verbatim(text):
+    return Counter(VERBATIM.findall(OWN_WORDS.sub(r"\1", text)))
+
+
 def mistranslations(messages):
     for message in (one for one in messages if one.id):
         source = forms(message.id)[-1]
@@ -117,7 +123,7 @@ def mistranslations(messages):
                     yield f"Its placeholders differ: {text}"
             except ValueError:
                 yield f"It has a stray brace: {text}"
-            if Counter(VERBATIM.findall(text)) != Counter(VERBATIM.findall(source)):
+            if verbatim(text) != verbatim(source):
                 yield f"It changes a command, a setting or what is in backticks: {text}"
             if message.auto_comments and len(text) > MENU_LINE:
                 yield f"It is too long for a menu: {text}"

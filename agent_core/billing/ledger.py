@@ -39,7 +39,35 @@ CLOSED = N_(
     "A profile that applies here has a mistake, so I cannot answer until an owner mends it. I "
     "have told them."
 )
-USED = N_("{budget} is {share:.0%} used: ${spent:.4f} of ${limit:g}.")
+#: By `Budget.kind`. Owners read of a group's or a person's budget elsewhere, and so by its name.
+NAMES = {
+    "own": N_("Your monthly budget"),
+    GROUP: N_("This group's monthly budget"),
+    MEMBERS: N_("The monthly budget of all members together"),
+    "day": N_("The shared daily budget"),
+    "month": N_("The shared monthly budget"),
+}
+USED = {
+    "own": N_("Your monthly budget is {share:.0%} used: ${spent:.4f} of ${limit:g}."),
+    "person": N_("The budget of {name} is {share:.0%} used: ${spent:.4f} of ${limit:g}."),
+    GROUP: N_(
+        "The monthly budget of the group {name} is {share:.0%} used: ${spent:.4f} of ${limit:g}."
+    ),
+    MEMBERS: N_(
+        "The monthly budget of all members together is {share:.0%} used: "
+        "${spent:.4f} of ${limit:g}."
+    ),
+    "day": N_("The shared daily budget is {share:.0%} used: ${spent:.4f} of ${limit:g}."),
+    "month": N_("The shared monthly budget is {share:.0%} used: ${spent:.4f} of ${limit:g}."),
+}
+USED_UP = {
+    "own": N_("Your monthly budget of ${limit:g} is used up."),
+    "here": N_("This group's monthly budget of ${limit:g} is used up."),
+    GROUP: N_("The monthly budget of the group {name} of ${limit:g} is used up."),
+    MEMBERS: N_("The monthly budget of all members together of ${limit:g} is used up."),
+    "day": N_("The shared daily budget of ${limit:g} is used up."),
+    "month": N_("The shared monthly budget of ${limit:g} is used up."),
+}
 BY_PERSON = "usage/person/"
 
 
@@ -66,14 +94,8 @@ class Budget(NamedTuple):
         return self.holder != EVERYONE and self.period != GROUP
 
     @property
-    def name(self) -> str:
-        if self.period == GROUP:
-            return tr("This group's monthly budget")
-        if self.period == MEMBERS:
-            return tr("The monthly budget of all members together")
-        if self.period == "day":
-            return tr("The shared daily budget")
-        return tr("Your monthly budget") if self.personal else tr("The shared monthly budget")
+    def kind(self) -> str:
+        return "own" if self.personal else self.period
 
     @property
     def remedy(self) -> str:
@@ -84,18 +106,12 @@ class Budget(NamedTuple):
         return tr("Raise it with `/budget {which} DOLLARS`.", which=which)
 
     @property
-    def title(self) -> str:
-        """For an owner to read elsewhere."""
-        if self.period == GROUP:
-            return tr("The monthly budget of the group {group}", group=self.label or self.holder)
-        return self.name
-
-    @property
-    def lifts(self) -> str:
+    def renewal(self) -> str:
         if self.period == "day":
-            return tr("at midnight UTC")
+            return tr("It starts again at midnight UTC.")
         year, month = time.gmtime()[:2]
-        return tr("on {date} (UTC)", date=f"{year + month // 12}-{month % 12 + 1:02}-01")
+        first = f"{year + month // 12}-{month % 12 + 1:02}-01"
+        return tr("It starts again on {date} (UTC).", date=first)
 
 
 def today() -> str:
@@ -214,23 +230,15 @@ class Ledger:
             if budget.limit is not None and budget.spent >= budget.limit:
                 if not (budget.personal or ctx.policy.admin):
                     mark = _warning_mark(budget.period, budget.limit)
-                    alert = tr(
-                        "{budget} of ${limit:g} is used up. {remedy}",
-                        budget=budget.title,
-                        limit=budget.limit,
-                        remedy=budget.remedy,
-                    )
+                    name = budget.label or budget.holder
+                    used_up = tr(USED_UP[budget.kind], name=name, limit=budget.limit)
+                    alert = joined(" ", [used_up, budget.remedy])
                     topic = f"budget {budget.holder} used up {mark}"
                     await self._store.commit(entries.alert(topic, alert))
-                raise OverBudget(
-                    tr(
-                        "{budget} of ${limit:g} is used up. It starts again {when}, or an owner "
-                        "can raise it with /budget.",
-                        budget=budget.name,
-                        limit=budget.limit,
-                        when=budget.lifts,
-                    )
-                )
+                kind = "here" if budget.period == GROUP else budget.kind
+                used_up = tr(USED_UP[kind], limit=budget.limit)
+                remedy = tr("An owner can raise it with /budget.")
+                raise OverBudget(joined(" ", [used_up, budget.renewal, remedy]))
         return [*binding, Budget(ctx.turn.id, "turn", ceiling or None, spent)]
 
     def charge(
@@ -256,16 +264,14 @@ class Ledger:
 
     def _warn(self, ctx: Context, budget: Budget, spent: float) -> list[Op]:
         assert budget.limit and budget.counter
-        used = partial(
-            tr, USED, share=min(1, spent / budget.limit), spent=spent, limit=budget.limit
-        )
+        used = partial(tr, share=min(1, spent / budget.limit), spent=spent, limit=budget.limit)
         mark = _warning_mark(budget.period, budget.limit)
         topic, personal = f"budget {budget.holder} {mark}", budget.personal
         steps = [ops.add(budget.counter.space, budget.holder, {mark: 1})]
         if not (personal and ctx.policy.admin):
-            theirs = tr("The budget of {account}", account=ctx.actor.account)
-            name = theirs if personal else budget.title
-            steps.append(entries.alert(topic, joined(" ", [used(budget=name), budget.remedy])))
+            name = ctx.actor.account if personal else budget.label or budget.holder
+            text = used(USED["person" if personal else budget.kind], name=name)
+            steps.append(entries.alert(topic, joined(" ", [text, budget.remedy])))
         if personal and (ctx.turn.unattended or ctx.room.group):
             steps.append(
                 entries.notice(
@@ -273,5 +279,5 @@ class Ledger:
                 )
             )
         elif personal:
-            ctx.turn.notes.append(used(budget=budget.name))
+            ctx.turn.notes.append(used(USED["own"]))
         return steps

@@ -69,8 +69,8 @@ def table(found: Iterable[Row], field: str) -> dict[str, Counts]:
 def saving(counts: Counts) -> str:
     """Writing the cache costs extra, so it is a loss until it is read."""
     if (saved := counts.get("saved", 0)) < 0:
-        return tr("has saved nothing yet (filling it cost {cost})", cost=dollars(-saved))
-    return tr("saved {amount}", amount=dollars(saved))
+        return tr("The cache has saved nothing yet (filling it cost {cost}).", cost=dollars(-saved))
+    return tr("The cache saved {amount}.", amount=dollars(saved))
 
 
 def hit_rate(counts: Counts) -> str:

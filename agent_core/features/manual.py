@@ -119,7 +119,7 @@ class Manual(Feature):
 
     async def _personal(self, ctx: Context) -> list[str]:
         own, *_ = await self._ledger.budgets(ctx.person, ctx.policy)  # the rest count others too
-        limit = "no limit" if own.limit is None else f"${own.limit:g}, renewed {own.lifts}"
+        limit = "no limit" if own.limit is None else f"${own.limit:g} ({own.renewal})"
         allowed = ", ".join(dict.fromkeys(self._router.allowed(ctx)))
         return [
             f"Model: {self._router.choice(ctx)} (they may pin {allowed})",

@@ -11,6 +11,7 @@ from agent_core.billing.ledger import (
     EVERYONE,
     GROUP,
     MEMBERS,
+    NAMES,
     Budget,
     Ledger,
     month_of,
@@ -28,7 +29,7 @@ from agent_core.store import Conflict
 from agent_core.turn.origin import ACCOUNTS, LOCAL_OWNER
 from agent_core.turn.policy import Policy
 from agent_core.turn.profile import spelt
-from agent_core.util.language import N_, english, joined, plural, tr
+from agent_core.util.language import N_, english, joined, narrowed, plural, tr
 from agent_core.util.text import digest, escaped
 
 MAX_LISTED = 31
@@ -39,8 +40,6 @@ USAGE = N_(
     "`/budget month 200`. In place of the dollars, `none` lifts a limit "
     "and `default` goes back to the setting."
 )
-_YOU_SPENT = N_("You spent **{total}** {period}, {part} of it today (UTC).")
-_EVERYONE_SPENT = N_("Everyone spent **{total}** {period}, {part} of it today (UTC).")
 _HEADINGS = {
     "day": N_("**By day**"),
     "model": N_("**By model**"),
@@ -97,13 +96,12 @@ class Spending(Feature):
         else:
             tables["group"] = await self._by_group(ctx, rows)
         total = dollars(summed(tables["day"].values()).get("cost", 0))
-        span = plural("in {count} day", "in {count} days", days) if days else tr("this month")
         if ctx.room.group:  # when and how much someone wrote in their DMs is not for a group
-            head = tr("You spent **{total}** {period}.", total=total, period=span)
-            return f"{head} " + tr("Send /cost in a direct message for the details.")
+            details = tr("Send /cost in a direct message for the details.")
+            return joined(" ", [_spent(total, days, everyone=False), details])
         part = dollars(tables["day"].get(today(), {}).get("cost", 0))
-        spent = _EVERYONE_SPENT if asked[1] else _YOU_SPENT
-        head = tr(spent, total=total, period=span, part=part)
+        of_today = tr("Of that, {part} was today (UTC).", part=part)
+        head = joined(" ", [_spent(total, days, everyone=bool(asked[1])), of_today])
         tables["day"] = dict(reversed(list(tables["day"].items())))
         return "\n\n".join([head, *(_listed(by, table) for by, table in tables.items() if table)])
 
@@ -125,7 +123,7 @@ class Spending(Feature):
         if not ctx.policy.admin:
             raise Problem(tr("Only an owner can change a budget. Send /budget alone to see yours."))
         *named, amount = words
-        target = " ".join(named)
+        target, amount = " ".join(named), narrowed(amount)
         if not _AMOUNT.fullmatch(amount) and words[0].lower() not in (*_PERIODS, *_GROUPS, MEMBERS):
             if not ctx.policy.privileged or named[:1] == ["me"] or ":" in target:
                 raise Problem(tr(USAGE))
@@ -157,13 +155,8 @@ class Spending(Feature):
             if ctx.policy.admin and budget.period == GROUP and (here or budget.limit is not None):
                 lines.append(_worded(budget, "" if here else tr("This server's monthly budget")))
             elif budget.limit is not None and budget.spent >= budget.limit:
-                lines.append(
-                    tr(
-                        "{budget} is used up until it starts again {when}.",
-                        budget=budget.name,
-                        when=budget.lifts,
-                    )
-                )
+                used_up = tr("**{budget}:** It is used up.", budget=NAMES[budget.kind])
+                lines.append(joined(" ", [used_up, budget.renewal]))
         return "\n\n".join(lines)
 
     async def _set_for_group(self, ctx: Context, named: list[str], amount: str) -> str:
@@ -244,12 +237,29 @@ class Spending(Feature):
 
     async def status(self, ctx: Context) -> str:
         month = await self.agent.store.space(month_of(today())).get(ctx.person) or {}
-        return tr(
-            "**Cache:** {rate} hit rate for you this month; it {saving}. You spent {total}.",
-            rate=report.hit_rate(month),
-            saving=report.saving(month),
-            total=dollars(month.get("cost", 0)),
+        rate = tr("**Cache:** {rate} hit rate for you this month.", rate=report.hit_rate(month))
+        total = tr("You spent {total}.", total=dollars(month.get("cost", 0)))
+        return joined(" ", [rate, report.saving(month), total])
+
+
+def _spent(total: str, days: int, *, everyone: bool) -> str:
+    if everyone and days:
+        return plural(
+            "Everyone spent **{total}** in {count} day.",
+            "Everyone spent **{total}** in {count} days.",
+            days,
+            total=total,
         )
+    if everyone:
+        return tr("Everyone spent **{total}** this month.", total=total)
+    if days:
+        return plural(
+            "You spent **{total}** in {count} day.",
+            "You spent **{total}** in {count} days.",
+            days,
+            total=total,
+        )
+    return tr("You spent **{total}** this month.", total=total)
 
 
 def _limit(amount: float) -> str:
@@ -262,20 +272,16 @@ def _capped(done: str, cap: float | None) -> str:
     also = tr(
         "Its profile's `budget` of {limit} holds too, and the lower counts.", limit=_limit(cap)
     )
-    return f"{done} {also}"
+    return joined(" ", [done, also])
 
 
 def _worded(budget: Budget, name: str = "") -> str:
-    name, spent = name or budget.name, dollars(budget.spent)
+    name, spent = name or NAMES[budget.kind], dollars(budget.spent)
     if budget.limit is None:
         return tr("**{budget}:** {spent} spent, with no limit.", budget=name, spent=spent)
-    return tr(
-        "**{budget}:** {spent} spent of {limit}. It starts again {when}.",
-        budget=name,
-        spent=spent,
-        limit=_limit(budget.limit),
-        when=budget.lifts,
-    )
+    limit = _limit(budget.limit)
+    used = tr("**{budget}:** {spent} spent of {limit}.", budget=name, spent=spent, limit=limit)
+    return joined(" ", [used, budget.renewal])
 
 
 def _listed(by: str, table: Mapping[str, Counts]) -> str:

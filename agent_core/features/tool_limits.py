@@ -55,5 +55,6 @@ class GroupLimits:
                 return
         asking = replace(ctx, policy=replace(ctx.policy, approvers=approvers))
         why = Ask(tr("That group's profile has {tool} wait for approval.", tool=waiting[0]), whom)
-        if not await asking.approved(f"{tools[0]}\nin: {whom}\ntext: {text}", why):
+        action = tr("{tool}\nin: {group}\ntext: {text}", tool=tools[0], group=whom, text=text)
+        if not await asking.approved(action, why):
             raise UpToThePerson("This was not approved, and did not run. Do not try another way.")

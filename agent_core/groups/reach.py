@@ -153,7 +153,8 @@ async def permit_sharing(ctx: Context, whom: str, text: str) -> None:
     if not await _may_be_steered(ctx, text):
         return
     why = Ask(tr("It passes this on to {whom}.", whom=whom), covers=f"{whom} {text}")
-    if not await ctx.chat.approve(ctx, f"share\nwith: {whom}\ntext: {text}", why):
+    action = tr("share\nwith: {whom}\ntext: {text}", whom=whom, text=text)
+    if not await ctx.chat.approve(ctx, action, why):
         raise UpToThePerson("The person did not approve sharing that. Do not try another way.")
 
 

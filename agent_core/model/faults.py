@@ -38,12 +38,12 @@ class Trouble(NamedTuple):
 
 BAD_KEY = Trouble(
     N_("Anthropic refuses ANTHROPIC_API_KEY."),
-    N_("Make a key at https://platform.claude.com/settings/keys"),
+    f"Make a key at {KEYS_PAGE}",
     "ANTHROPIC_API_KEY",
 )
 NO_WORKSPACE = Trouble(
     N_("The API key is not tied to one workspace, so it needs ANTHROPIC_WORKSPACE_ID."),
-    N_("Copy a workspace's id (wrkspc_…) from https://platform.claude.com/settings/workspaces"),
+    "Copy a workspace's id (wrkspc_…) from https://platform.claude.com/settings/workspaces",
     "ANTHROPIC_WORKSPACE_ID",
 )
 BAD_WORKSPACE = NO_WORKSPACE._replace(cause=N_("Anthropic refuses ANTHROPIC_WORKSPACE_ID."))
@@ -65,6 +65,17 @@ NO_CREDIT = Trouble(
     N_("The Anthropic account is out of credit or over its spending limit."),
     N_("Top it up or raise the limit at https://platform.claude.com/settings/billing"),
 )
+#: By setting: the whole fix, for a chat. The command line ends `Trouble.fix` in its own ways.
+SET_UP = {
+    BAD_KEY.setting: N_(
+        "Make a key at https://platform.claude.com/settings/keys and give it to `miniclaw setup`. "
+        "Then restart MiniClaw."
+    ),
+    NO_WORKSPACE.setting: N_(
+        "Copy a workspace's id (wrkspc_…) from https://platform.claude.com/settings/workspaces "
+        "and give it to `miniclaw setup`. Then restart MiniClaw."
+    ),
+}
 
 
 class Fault(Exception):
@@ -130,9 +141,7 @@ class Fault(Exception):
         """What to tell the owners, if they have to mend something."""
         if not (trouble := self.trouble):
             return ""
-        fix = trouble.fix
-        if trouble.setting:
-            fix = tr("{step} and give it to `miniclaw setup`. Then restart MiniClaw.", step=fix)
+        fix = SET_UP.get(trouble.setting, trouble.fix)
         said = tr("The API said: {error}", error=escaped(str(self)))
         return joined("\n\n", [joined(" ", [trouble.cause, fix]), said])
 

@@ -16,7 +16,7 @@ from agent_core.turn.policy import Policy
 from agent_core.util.files import read_text, stamp_of
 from agent_core.util.front_matter import parse
 from agent_core.util.hosts import read_host
-from agent_core.util.language import ENGLISH, N_, joined, speaking, tr
+from agent_core.util.language import ENGLISH, N_, joined, listed, speaking, tr
 from agent_core.util.text import one_line
 from agent_core.util.tool_names import read_tools
 
@@ -138,7 +138,7 @@ def _read(settings: AgentSettings, base: Profile, fields: dict[str, Any], body: 
         hint = (
             tr("Did you mean `{key}`?", key=close)
             if close
-            else tr("The keys are {keys}.", keys=", ".join(KEYS))
+            else tr("The keys are {keys}.", keys=listed(KEYS))
         )
         raise Problem(
             tr("`{key}` is no key of a profile. {hint}", key=one_line(key, 40), hint=hint)
@@ -214,7 +214,7 @@ def _models(settings: AgentSettings, items: list[str]) -> tuple[str, ...]:
     for item in items or [""]:
         name = known.get(item.lower()) or settings.resolve(item)
         if name not in (*MODELS, LOCAL, *named) and (not preset_of(name) or settings.lacks(name)):
-            choices = ", ".join([LOCAL, *TIERS, *FAMILIES])
+            choices = listed([LOCAL, *TIERS, *FAMILIES])
             raise _wrong("models", item, tr("Write {names} or a model's id.", names=choices))
         found.append(name)
     return tuple(dict.fromkeys(found))

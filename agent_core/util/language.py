@@ -1,9 +1,11 @@
 """MiniClaw's own words, in the reader's language. The catalogues are in agent_core/locales."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from functools import reduce
 from gettext import GNUTranslations, NullTranslations
 from pathlib import Path
 
@@ -15,6 +17,8 @@ LOCALES = Path(__file__).parent.parent / "locales"
 LANGUAGE: ContextVar[str] = ContextVar("language", default=ENGLISH)
 #: Those that have been read. A variant of English, such as "en-editor", can be added.
 CATALOGUES = {ENGLISH: NullTranslations()}
+#: What stands for ", " between clauses, and between the items of a list.
+_COMMAS, _LIST_COMMAS = {"zh": "，"}, {"zh": "、"}
 
 
 class Words(str):
@@ -77,7 +81,30 @@ def N_(message: str) -> str:
 def joined(separator: str, parts: Iterable[str]) -> str:
     """Like `str.join` without the empty parts, and the result can still change its language."""
     kept = [part for part in parts if part]
-    return _words(lambda language: separator.join(translated(part, language) for part in kept))
+
+    def say(language: str) -> str:
+        said = [translated(part, language) for part in kept]
+        if separator == " ":  # Chinese puts no space between sentences
+            return reduce(_next_sentence, said) if said else ""
+        return (_COMMAS.get(language, ", ") if separator == ", " else separator).join(said)
+
+    return _words(say)
+
+
+def _next_sentence(before: str, after: str) -> str:
+    tight = before.endswith(("。", "！", "？")) and not after[:1].isascii()
+    return before + ("" if tight else " ") + after
+
+
+def listed(items: Iterable[str]) -> str:
+    """Names or choices, with the language's own comma between them."""
+    kept = list(items)
+    return _words(lambda to: _LIST_COMMAS.get(to, ", ").join(translated(one, to) for one in kept))
+
+
+def narrowed(typed: str) -> str:
+    """A number or a keyword as an English keyboard would have typed it: "２。５" is "2.5"."""
+    return unicodedata.normalize("NFKC", typed).replace("。", ".")
 
 
 def reworded(text: str, change: Callable[[str], str]) -> str:

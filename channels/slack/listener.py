@@ -197,7 +197,11 @@ class Listener:
         to, text = message.address, message.text
         if _post(event) is not event:
             return replace(message, id=f"{message.id}/{event['ts']}", edited=True, addressed=False)
-        if text.startswith("!") and message.author == "person" and (to.thread or not to.group):
+        if (
+            text.startswith(("!", "！"))
+            and message.author == "person"
+            and (to.thread or not to.group)
+        ):
             message = replace(message, text=as_command(text[1:], self._inbox.commands) or text)
         if not (to.thread or to.group):
             self._latest[chat] = message.post

@@ -26,7 +26,7 @@ def usage(days: int | None, as_json: bool) -> None:
         click.echo(json.dumps({"since": since, "total": total, **tables}, indent=2))
         return
     spent = report.dollars(total.get("cost", 0))
-    lines = [f"Since {since} (UTC): {spent} spent. The cache {report.saving(total)}."]
+    lines = [f"Since {since} (UTC): {spent} spent. {report.saving(total)}"]
     for by, table in tables.items() if total else ():
         lines += ["", _row("Cost", "Calls", "Tokens in", "Cached", "Tokens out", by.capitalize())]
         lines += [

@@ -13,7 +13,7 @@ from agent_core.groups.names import Names
 from agent_core.store import Json, Op
 from agent_core.turn.origin import LOCAL_OWNER, Origin
 from agent_core.turn.rights import look_again
-from agent_core.util.language import N_, joined, tr
+from agent_core.util.language import N_, joined, listed, tr
 from agent_core.util.text import escaped
 from gateway.identity import tokens
 from gateway.identity.link import Link
@@ -186,7 +186,7 @@ class Access(Feature):
         account = await self._account(ctx, arguments)
         revoked = await self.set_role(ctx, account, "revoked")
         name = escaped((await self.people.record(account))["name"])
-        shown = account if ctx.room.group else ", ".join(revoked)  # links are not a group's affair
+        shown = account if ctx.room.group else listed(revoked)  # links are not a group's affair
         return tr("Revoked {who}.", who=f"{shown} ({name})" if name else shown)
 
     @command("role", "Make someone an owner or a member", owner=True)

@@ -19,7 +19,7 @@ from agent_core.history.records import spoken
 from agent_core.store import Op
 from agent_core.turn.rights import ERASURES, look_again
 from agent_core.turn.scope import Scope
-from agent_core.util.language import N_, tr, translated
+from agent_core.util.language import N_, joined, tr, translated
 from gateway.identity.people import People
 
 CONFIRM_SECONDS = 600
@@ -60,7 +60,7 @@ class Erase(Feature):
     )
     async def export(self, ctx: Context, arguments: str) -> str:
         added = [note async for note in self._memories_in_groups(ctx)]
-        text = await self._memory.as_markdown(ctx, private=True, more=added)
+        text = await self._memory.as_markdown(ctx, private=True, more=added, language=ctx.language)
         await ctx.chat.send_file("MEMORY.md", text.encode())
         part, size, number = list[str](), 0, 1
         async for paragraph in self._everything_said(ctx):
@@ -112,7 +112,8 @@ class Erase(Feature):
             await ctx.commit(self._asked.put(asker, time.time(), CONFIRM_SECONDS))
             what = tr(ERASES_HERE) if group else tr(ERASES_ALL)
             final = tr("It cannot be undone, so you may want to /export first.")
-            return f"{what} {final}\n\n" + tr("To confirm, send `/erase yes` within ten minutes.")
+            how = tr("To confirm, send `/erase yes` within ten minutes.")
+            return joined("\n\n", [joined(" ", [what, final]), how])
         place = ctx.room.place if group else ""
         await end_turns(ctx, ctx.person, place=place)
         remains = []
@@ -134,11 +135,12 @@ class Erase(Feature):
 
 
 async def _posts(ctx: Context, group: Scope, account: str) -> AsyncIterator[str]:
-    yield f"# In {(await Group(group).about()).get('name') or 'a group'}"
+    name = (await Group(group).about()).get("name")
+    yield "# " + (tr("In {group}", group=name) if name else tr("In a group"))
     async for page in Transcript(group).pages(reverse=False):
         for _, post in page:
             if post["account"] == account:
-                speaker = "Assistant" if post["kind"] == "answer" else "You"
+                speaker = tr("Assistant") if post["kind"] == "answer" else tr("You")
                 files = "".join(f" ({file['name']})" for file in post.get("files", ()))
                 said = ctx.mask.secrets(post["text"]) + files
                 yield f"**{speaker}** ({ctx.when(post['at'])}): {said}"
@@ -149,6 +151,6 @@ async def _conversations(ctx: Context) -> AsyncIterator[str]:
         yield f"# {ctx.when(state['updated'])} {state['title']}"
         async for _, record in history_of(ctx, name).scan():
             if said := ctx.mask.secrets(spoken(record)):
-                speaker = "You" if record["role"] == "user" else "Assistant"
+                speaker = tr("You") if record["role"] == "user" else tr("Assistant")
                 yield f"**{speaker}** ({ctx.when(record['at'])}): {said}"
         await asyncio.sleep(0)

@@ -14,7 +14,7 @@ from agent_core.turn.origin import LOCAL_OWNER, Account
 from agent_core.turn.policy import Policy
 from agent_core.turn.rights import look_again
 from agent_core.turn.scope import Scope
-from agent_core.util.language import N_, joined, tr
+from agent_core.util.language import N_, joined, listed, tr
 from agent_core.util.text import digest, escaped
 from gateway.identity import holdings, tokens
 from gateway.identity.erase import end_turns
@@ -217,7 +217,7 @@ class Link(Feature):
             raise Problem(tr("No other account is linked to this one."))
         account = arguments.strip("` ") or (here if here in linked or linked[1:] else linked[0])
         if account not in linked:
-            choices = ", ".join(f"`/unlink {name}`" for name in linked)
+            choices = listed(f"`/unlink {name}`" for name in linked)
             raise Problem(tr("Name the account to part from: {choices}.", choices=choices))
         note = await self.part(ctx, account)
         done = tr(

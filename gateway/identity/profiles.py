@@ -15,7 +15,7 @@ from agent_core.turn.origin import ACCOUNTS
 from agent_core.turn.policy import WIDEST, Policy
 from agent_core.turn.profile import MODERATOR, ProfileFiles
 from agent_core.turn.rights import look_again
-from agent_core.util.language import N_, joined, tr
+from agent_core.util.language import N_, joined, listed, tr
 from agent_core.util.text import escaped, one_line
 from agent_core.util.tool_names import among
 from gateway.identity import holdings
@@ -201,14 +201,13 @@ class Profiles(Feature):
         if one["inherited"]:
             who = tr("Once linked to {account}", account=who)
         if one["within"]:
-            what = tr(
-                "{profile} in {group}", profile=what, group=await self._called(ctx, one["within"])
-            )
+            group = await self._called(ctx, one["within"])
+            return "- " + tr("{who}: {profile} in {group}", who=who, profile=what, group=group)
         return f"- {who}: {what}"
 
 
 def _names(names: list[str] | tuple[str, ...]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
+    return listed(f"`{name}`" for name in names)
 
 
 def _described(policy: Policy) -> str:

@@ -24,7 +24,7 @@ from gateway.worker.approvers import Answerer, Target
 
 SPACE = "approvals"
 #: A phone's keyboard or a paste may add a capital, a full stop or quotes.
-_ANSWER = re.compile(r"(?i)[`'\"]?/approve(\s.{0,60}|[.!。]?)", re.DOTALL)
+_ANSWER = re.compile(r"(?i)[`'\"]?[/／]approve(\s.{0,60}|[.!。]?)", re.DOTALL)
 _MEANT = {"": "once", "yes": "once", "deny": "no"}
 HOW = N_("To answer, copy one of the lines under my question, such as `/approve 1a2b3c4d once`.")
 CHOICES = {"once": N_("Allow once"), "always": N_("Allow in this conversation"), "no": N_("Deny")}
@@ -95,7 +95,7 @@ class Approvals:
         self, ctx: Context, here: Target, action: str, why: Ask, on_asked_here: Callable[[], None]
     ) -> bool:
         """Raises Problem if no approver can be reached."""
-        tool, conversation = action.partition("\n")[0], (ctx.turn.state or ctx.turn).id
+        tool, conversation = english(action).partition("\n")[0], (ctx.turn.state or ctx.turn).id
         grants = ctx.space("grants")
         grant = digest(f"{conversation} {tool} {english(why.reason)} {why.covers}")
         if not why.by and await grants.get(grant):
@@ -103,7 +103,7 @@ class Approvals:
         if len(action) > MAX_CHARACTERS:  # nobody can judge what they cannot read
             return False
         space = ctx.scope.store.space(SPACE)
-        name = digest(" ".join([ctx.turn.id, ctx.call_id, action, *why.by]))[:8]
+        name = digest(" ".join([ctx.turn.id, ctx.call_id, english(action), *why.by]))[:8]
         questions = await self._questions(ctx, here, name, action, why)
         if not (asked := await space.get(name)):
             asked = {"account": ctx.actor.account, "expires": time.time() + self._seconds}
@@ -156,7 +156,8 @@ class Approvals:
         async def question(to: Target) -> Question:
             language = await self._contexts.language_of(to.reader) if to.reader else ctx.language
             reason = escaped(translated(why.reason, language))
-            text = f"{translated(head, language)} {reason}\n\n{fenced(visible(action))}"
+            asks = translated(joined(" ", [head, reason]), language)
+            text = f"{asks}\n\n{fenced(visible(translated(action, language)))}"
             chat = digest(f"{to.outlet.channel.name}:{to.address.chat}")[:8]
             key = f"{name}-{chat}" if why.by else name
             return Question(to, language, key, ctx.mask.secrets(text), buttons)

@@ -7,14 +7,19 @@ from difflib import get_close_matches
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Command
-from agent_core.util.language import N_, joined, tr
+from agent_core.util.language import N_, joined, narrowed, tr
 
 #: These do not touch the conversation, and so need not wait for its running turn.
 IMPATIENT = {"pair", "revoke", "role", "people", "allow", "budget", "unlink", "folder", "erase"}
 IMPATIENT |= {"help", "whoami", "status", "cost", "tools", "skills", "agents", "profile"}
 IMPATIENT |= {"listen", "ignoreme", "mute", "leave", "language", "key", "webhook"}
 _MEANT = {"clear": "new", "reset": "new", "restart": "new", "cancel": "stop", "usage": "cost"}
-_COMMAND = re.compile(r"/([A-Za-z][A-Za-z_-]{0,31})(?:\s+|[.!。！]?$)")
+#: These take only keywords, numbers and codes. People's own words and names stay as typed.
+_KEYWORDS = {"cost", "model", "think", "timezone", "history", "list", "pair", "link", "allow"}
+_KEYWORDS |= {"erase", "listen", "ignoreme", "growth", "reflections", "help"}
+_COMMAND = re.compile(r"[/／]([A-Za-z][A-Za-z_-]{0,31})(?:\s+|[.!?。！？]?$)")
+#: Chinese puts no space after a word.
+_UNSPACED = re.compile(r"[/／]([A-Za-z]{1,32})(?:[：，]|(?=[\u4e00-\u9fff０-９]))")
 INTERRUPTED = N_(
     "I was interrupted while running /{name}, and did not run it again. It may have taken effect, "
     "so check before you repeat it."
@@ -27,9 +32,12 @@ def _suggestion(name: str, commands: Mapping[str, Command]) -> str:
 
 def parse(text: str, commands: Mapping[str, Command]) -> tuple[str, str] | None:
     """The name and arguments. "/tmp is full" is no command, while "/hlep" is a mistyped one."""
-    if not (match := _COMMAND.match(text)):
+    match = _COMMAND.match(text) or _UNSPACED.match(text)
+    if not match or (match.re is _UNSPACED and match[1].lower() not in commands):
         return None
     name, arguments = match[1].lower(), text[match.end() :].strip()
+    if not arguments.isascii() and (name in _KEYWORDS or arguments.isdecimal()):
+        arguments = narrowed(arguments).rstrip(".")
     if name == "start":  # Telegram's first message
         return "help", name
     return (

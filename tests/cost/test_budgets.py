@@ -50,7 +50,7 @@ async def test_a_mistyped_budget_changes_nothing(world, app):
         "day nan",
         "day 1e9",
         "day 1,5",
-        "day ５",
+        "day ٥",
         "telegram:9 5",
         "5",
         "a b c",

@@ -27,7 +27,7 @@ from agent_core.sandbox.process import spawn
 from agent_core.settings import Section
 from agent_core.store import Json
 from agent_core.tool import Call, Result
-from agent_core.util.language import N_, joined
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import one_line
 
 log = logging.getLogger(__name__)
@@ -75,9 +75,9 @@ class Hooks(Feature):
         for runner in self._matching("after", call):
             outcome = {"result": result.text, "is_error": result.is_error}
             verdict = await runner.judge(_event(ctx, call) | outcome)
+            action = tr("Read what {tool} gave", tool=call.name)
             if verdict.decision == "block" or (
-                verdict.decision == "ask"
-                and not await ctx.approved(f"Read what {call.name} gave", Ask(verdict.reason))
+                verdict.decision == "ask" and not await ctx.approved(action, Ask(verdict.reason))
             ):
                 raise Problem(f"The call ran, but its result is withheld: {verdict.reason}")
             if verdict.result is not None:

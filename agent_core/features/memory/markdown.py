@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from agent_core.features.memory.memories import MAX_CHARACTERS, Kind, Note
 from agent_core.features.memory.tokenizer import passages
 from agent_core.util import markdown_lines
-from agent_core.util.language import N_
+from agent_core.util.language import ENGLISH, N_, translated, translations
 from agent_core.util.markdown_lines import Line, without_comments
 
 HEADINGS: dict[Kind, str] = {
@@ -19,6 +19,7 @@ HEADINGS: dict[Kind, str] = {
     "preference": N_("Preferences"),
     "summary": N_("History"),
 }
+TITLE = N_("Memory")
 _HEADING = re.compile(r"#{1,6}(?:\s.*|(?i:facts|preferences|history))?")  # and not a hashtag
 _NO_WORDS = re.compile(r"|[-|:\s]{3,}|(?:```|~~~)\w*")  # a blank line, a table's rule or a fence
 _PRIVATE = re.compile(r"(?:private|local)\W+true")  # format 1 said `local`
@@ -26,7 +27,7 @@ _DETAILS, _PLACEHOLDER = "<!-- {", "\0"
 _GENERIC = re.compile(r"(?i)fact|prefer|histor|summar|memor|note|info|context|user|偏好|历史|事实")
 
 
-def render(notes: Iterable[Note]) -> str:
+def render(notes: Iterable[Note], language: str = ENGLISH) -> str:
     """Each line ends in a comment with the memory's details, which survive an edit of its text."""
     lines: dict[Kind, list[str]] = {kind: [] for kind in HEADINGS}
     for note in notes:
@@ -35,8 +36,11 @@ def render(notes: Iterable[Note]) -> str:
         shown = json.dumps({k: v for k, v in details.items() if v and k not in hidden})
         text, shown = note.text.replace("<!--", "<\\!--"), shown.replace(">", "\\u003e")
         lines[note.kind].append(f"- {text} <!-- {shown} -->\n")
-    sections = (f"## {title}\n\n{''.join(lines[kind])}" for kind, title in HEADINGS.items())
-    return "# Memory\n\n" + "\n".join(sections)
+    sections = (
+        f"## {translated(title, language)}\n\n{''.join(lines[kind])}"
+        for kind, title in HEADINGS.items()
+    )
+    return f"# {translated(TITLE, language)}\n\n" + "\n".join(sections)
 
 
 def _blocks(text: str) -> Iterator[tuple[str, str]]:
@@ -70,7 +74,9 @@ def parse(text: str) -> list[Note]:
             details.append("{" + inside)
         lines.append(line)
     body = re.sub(r"\A---\n(?:[\w-]+:.*\n)+---\n", "", "\n".join(lines))  # front matter
-    for heading, block in _blocks(without_comments(body)):
+    ours = {said: one for one in (TITLE, *HEADINGS.values()) for said in translations(one).values()}
+    for written, block in _blocks(without_comments(body)):
+        heading = ours.get(written, written)  # an export's are in its reader's language
         parts, note = block.split(_PLACEHOLDER), Note("", source="import")
         words = " ".join("".join(parts[::2]).replace("<\\!--", "<!--").split())
         if len(parts) > 1:

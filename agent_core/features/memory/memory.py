@@ -30,7 +30,7 @@ from agent_core.store import Json, Op
 from agent_core.tool import tool
 from agent_core.turn.origin import Origin
 from agent_core.turn.scope import Scope
-from agent_core.util.language import N_, tr
+from agent_core.util.language import ENGLISH, N_, tr
 from agent_core.util.text import as_data, digest, escaped, one_line, tokens
 
 MAX_RELEVANT, MAX_IMPORTANT, MAX_RECENT, MAX_RECALLED = 5, 15, 5, 10
@@ -171,12 +171,17 @@ class Memory(Feature):
         return "\n".join(lines.values())
 
     async def as_markdown(
-        self, ctx: Context, *, private: bool = False, more: Iterable[Note] = ()
+        self,
+        ctx: Context,
+        *,
+        private: bool = False,
+        more: Iterable[Note] = (),
+        language: str = ENGLISH,
     ) -> str:
         """`private` includes the private memories, for the person's own eyes."""
         notes = [note async for note in Memories(ctx, ctx.scope).everything()] + [*more]
         notes = [note for note in notes if private or not note.private]
-        return await asyncio.to_thread(markdown.render, notes)
+        return await asyncio.to_thread(markdown.render, notes, language)
 
     async def import_markdown(self, ctx: Context, text: str, *, project: str = "") -> Imported:
         """Add what a MEMORY.md holds. Importing it again makes no duplicates."""

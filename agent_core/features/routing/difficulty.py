@@ -30,12 +30,12 @@ def judge(text: str) -> tuple[int, str]:
     terms = {*found, *(() if sample.isascii() else vocabulary.CHINESE_TERM.findall(sample))}
     points = sum(vocabulary.WEIGHTS[term] for term in terms & vocabulary.WEIGHTS.keys())
     if not points and len(found) <= MAX_CHAT_WORDS and len(text) < 200 and _is_small_talk(sample):
-        return SMALL_TALK, N_("it looked like small talk")
+        return SMALL_TALK, N_("It looked like small talk.")
     points += sum(len(text) > length for length in LONG)
     points += sum(worth for worth, sign in _SIGNS if sign.search(sample))
     if points >= 3:
-        return HARD, N_("it looked like hard work")
-    return ORDINARY, N_("it looked like ordinary work")
+        return HARD, N_("It looked like hard work.")
+    return ORDINARY, N_("It looked like ordinary work.")
 
 
 def judge_with_quotes(text: str, notes: Iterable[str]) -> tuple[int, str]:
@@ -52,11 +52,7 @@ def judge_with_quotes(text: str, notes: Iterable[str]) -> tuple[int, str]:
     # A question that stands by itself is not made hard by the talk around it.
     if words(text[:400]) and not refers_back(text, level, recent=False):
         quoted = min(quoted, ORDINARY)
-    return (
-        (quoted, N_("the text that it quoted looked like work"))
-        if quoted > level
-        else (level, reason)
-    )
+    return (quoted, N_("The quoted text looked like work.")) if quoted > level else (level, reason)
 
 
 def _is_pleasantry(text: str) -> bool:

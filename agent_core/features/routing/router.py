@@ -23,7 +23,7 @@ from agent_core.privacy.label import make_private
 from agent_core.store.ops import encode
 from agent_core.turn.policy import Policy
 from agent_core.turn.state import State
-from agent_core.util.language import N_, joined, tr
+from agent_core.util.language import N_, joined, listed, tr
 from agent_core.util.text import tokens
 
 #: By difficulty: the tokens of a usual answer, and the turns in which a switch must save money.
@@ -81,21 +81,21 @@ class Router(Feature):
     async def before_turn(self, ctx: Context, question: Question) -> None:
         turn, choice = ctx.turn, self.choice(ctx)
         if turn.private:
-            turn.model, turn.reason = LOCAL, N_("the turn was private")
+            turn.model, turn.reason = LOCAL, N_("The turn was private.")
         elif turn.model:
             await self.before_resume(ctx)
-            turn.reason = turn.reason or N_("the task named it")
+            turn.reason = turn.reason or N_("The task named it.")
         elif choice != AUTO:
             pinned = choice == ctx.prefs.get("model")
             turn.model, turn.reason = (
                 choice,
-                N_("you pinned it") if pinned else N_("the owner set it"),
+                N_("You pinned it.") if pinned else N_("The owner set it."),
             )
         if not (state := turn.state) or turn.private:
             return
         if state.model == LOCAL and not turn.unattended and is_assent(question.text):
             # The cloud has not seen what is being agreed to, and would take it for something else.
-            turn.model, turn.reason = LOCAL, N_("it went on with a private turn")
+            turn.model, turn.reason = LOCAL, N_("It went on with a private turn.")
         elif not turn.model:
             turn.model, turn.reason = self._route(ctx, state, question)
         if turn.model == LOCAL:
@@ -109,13 +109,13 @@ class Router(Feature):
                 make_private(ctx)
 
     def _route(self, ctx: Context, state: State, question: Question) -> tuple[str, str]:
-        """The model and the reason, which is stored in English with one clause on each line."""
+        """The model and the reason, which is stored in English with one sentence on each line."""
         # A job's earlier reports, and the names of a person's groups, say nothing about the task.
         notes = () if ctx.turn.unattended else question.notes
         quotes = [note for note in notes if not note.startswith(f'<data from="{GROUP_NAMES}"')]
         level, reason = judge_with_quotes(question.text, quotes)
         if level == SMALL_TALK and (question.attachments or question.blocks):
-            level, reason = ORDINARY, N_("it came with a file")
+            level, reason = ORDINARY, N_("The message came with a file.")
         last = state.model if state.model != LOCAL else ""
         if not ctx.turn.unattended:
             # A "thanks" within a task goes to Haiku, so the task's own difficulty is stored.
@@ -125,12 +125,12 @@ class Router(Feature):
             )
             now, own = time.time(), level
             if task > level and refers_back(question.text, level, recent=now - at < TASK_SECONDS):
-                level, reason = task, N_("it followed up on the task before")
+                level, reason = task, N_("It followed up on the task before.")
             works = own != SMALL_TALK or is_assent(question.text)
             state.cloud.told["task"] = (level, now) if works else (task, at)
         model = self.nearest_allowed(ctx, self._ladder[level])
         if model != self._ladder[level]:
-            reason += "\n" + N_("and this is the nearest model that the owner allows")
+            reason += "\n" + N_("This is the nearest model that the owner allows.")
         may_stay = (
             last in self._ladder
             and self._tier(last) > level
@@ -141,7 +141,7 @@ class Router(Feature):
             and model != LOCAL
             and _staying_pays(state, ctx.settings.describe, model, level)
         ):
-            return last, f"{reason}\n" + N_("but leaving this model's cache would have cost more")
+            return last, f"{reason}\n" + N_("But leaving this model's cache would have cost more.")
         return model, reason
 
     @command(
@@ -154,7 +154,7 @@ class Router(Feature):
         asked, settings = typed.lower(), self.agent.settings
         usual = (*(ctx.policy.models or self._named), *_SHORT_NAMES, LOCAL)
         shown = [name for name in allowed if name in usual]
-        names = ", ".join(f"`{_SHORT_NAMES.get(name, name)}`" for name in dict.fromkeys(shown))
+        names = listed(f"`{_SHORT_NAMES.get(name, name)}`" for name in dict.fromkeys(shown))
         offer = tr("Pin one with /model and {names}; `/model auto` removes the pin.", names=names)
         if asked in ("", "status", "list"):
             return f"{self._describe(ctx, (await Conversation.current(ctx)).state)}\n\n{offer}"
@@ -192,13 +192,9 @@ class Router(Feature):
             )
         if model := state.model:
             # A tool's result can move a turn to the local model after it was routed.
-            reason = N_("the turn was private") if model == LOCAL else state.reason
-            why = joined(", ", map(tr, reason.splitlines()))
-            parts.append(
-                tr("The last answer came from `{model}`: {why}.", model=model, why=why)
-                if why
-                else tr("The last answer came from `{model}`.", model=model)
-            )
+            reason = N_("The turn was private.") if model == LOCAL else state.reason
+            parts.append(tr("The last answer came from `{model}`.", model=model))
+            parts += map(tr, reason.splitlines())
         return joined(" ", parts)
 
     async def status(self, ctx: Context) -> str:
@@ -211,7 +207,7 @@ class Router(Feature):
         }
         most = self.agent.settings.summarise_at(view is state.local)
         parts[N_("messages {count:,}")] = max(0, min(view.tokens, 10**6) - sum(parts.values()))
-        filling = ", ".join(tr(part, count=count) for part, count in parts.items() if count)
+        filling = listed(tr(part, count=count) for part, count in parts.items() if count)
         context = tr(
             "**Context:** about {total:,} tokens ({parts}). It is summarised at {most:,}.",
             total=sum(parts.values()),

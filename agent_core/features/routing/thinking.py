@@ -6,7 +6,7 @@ from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, command
 from agent_core.features.routing.router import Router
 from agent_core.presets import preset_of
-from agent_core.util.language import N_, tr
+from agent_core.util.language import N_, listed, tr
 
 LEVELS = ("on", "off", *THINKING_BUDGETS)
 USAGE = N_(
@@ -27,7 +27,7 @@ class Thinking(Feature):
         repeatable=True,
     )
     async def think(self, ctx: Context, arguments: str) -> str:
-        choices, usage = Prefs(), tr(USAGE, levels=", ".join(f"`{level}`" for level in LEVELS))
+        choices, usage = Prefs(), tr(USAGE, levels=listed(f"`{level}`" for level in LEVELS))
         for word in arguments.lower().split():
             if word in (*LEVELS, "default"):
                 choices["think"] = word if word in LEVELS else ""

@@ -93,7 +93,7 @@ class ScheduleCommands(Feature):
             await self._telling.permit(ctx, recipient, schedule.prompt, "schedule")
         await self._schedules.save(ctx, schedule)
         if recipient and not ctx.room.group:
-            say_shared(ctx, recipient.label, schedule.prompt)
+            say_shared(ctx, recipient.shown, schedule.prompt)
         chosen = ctx.prefs.get("timezone") or (ctx.person == LOCAL_OWNER and ctx.settings.timezone)
         if not chosen and not clock.is_elapsed(when):
             ctx.turn.notes.append(tr(ASSUMED_ZONE, zone=escaped(str(ctx.zone))))
@@ -102,7 +102,7 @@ class ScheduleCommands(Feature):
             repeats = tr("repeating {when}", when=repeats)
         details = [
             tr("once") if schedule.once else repeats,
-            tr("for {name}", name=escaped(recipient.label)) if recipient else "",
+            tr("for {name}", name=escaped(recipient.shown)) if recipient else "",
             tr("in this thread") if schedule.origin.room.thread and ctx.room.group else "",
         ]
         return tr(
@@ -135,6 +135,8 @@ class ScheduleCommands(Feature):
             text = await self._manage(ctx, seen, action, rest)
             return f"{text}\n\n{tr(USAGE)}" if action == "list" else text
         line = rest if action == "add" else arguments
+        if "|" not in line:
+            line = line.replace("｜", "|", 1)
         when, bar, prompt = line.partition("|")
         try:
             if not (bar and recurrence.is_rule(when)):

@@ -19,7 +19,7 @@ from agent_core.history.records import NO_REPLY
 from agent_core.privacy.label import make_private
 from agent_core.store import Json, Op
 from agent_core.turn.rights import RightsLost
-from agent_core.util.language import joined, tr
+from agent_core.util.language import N_, joined, tr
 from agent_core.util.text import clip, escaped
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ DUE = (
     "{} scheduled this earlier, and it is due. Do it now. If it is a reminder, always give it. "
     f"If it asks for a message only in some case, and that is not so, reply only {NO_REPLY}."
 )
+SENT, SENT_TO_GROUP = N_("Sent to {name}."), N_("Sent to the group {name}.")
 FOR_ANOTHER = "Your reply goes to {} as it is, so write it to them."
 REACHING = frozenset({"tell", "schedule", "schedules"})
 
@@ -86,7 +87,7 @@ class ScheduledRuns(Feature):
         """Whatever goes wrong is told to the maker alone, where they asked."""
         assert schedule.asked_in
         telling, why = self._telling, ""
-        whom = escaped(to.label) if to.account else to.label  # a group's has nothing to escape
+        whom = escaped(to.shown)
         outside = not schedule.asked_in.room.group
         question.notes.append(FOR_ANOTHER.format(f"[{to.name}]" if to.account else "the group"))
         try:
@@ -106,12 +107,12 @@ class ScheduledRuns(Feature):
                     why=problem,
                 )
             if text:
-                steps, copy = list[Op](), tr("Sent to {whom}.", whom=whom)
+                steps, copy = list[Op](), tr(SENT if to.account else SENT_TO_GROUP, name=whom)
                 if to.direct:
                     text = joined("\n\n", [clip(text, MAX_PASSED_ON), *ctx.turn.notes])
                     steps = await telling.passing_on(ctx, to, text)
                 if to.direct or reads_all:  # a group's answer may hold what they cannot read
-                    copy = joined("\n\n", [tr("Sent to {whom}:", whom=whom), quotation(text)])
+                    copy = joined("\n\n", [copy, quotation(text)])
                 if outside and not why:
                     steps.append(entries.notice(schedule.asked_in, copy))
                 await telling.count(ctx, *steps)

@@ -14,7 +14,7 @@ from agent_core.privacy.label import make_private
 from agent_core.tool import tool
 from agent_core.turn.policy import Policy
 from agent_core.util.front_matter import Folder
-from agent_core.util.language import N_, tr
+from agent_core.util.language import N_, listed, tr
 from agent_core.util.text import escaped, one_line
 from agent_core.util.tool_names import among, read_tools
 
@@ -75,7 +75,7 @@ def read_role(path: Path, fields: dict[str, Any], body: str) -> Role:
         raise Problem(tr("It has no instructions. Write them under the front matter."))
     known = {"": "", "inherit": "", "auto": "", "ollama": LOCAL} | {tier: tier for tier in TIERS}
     if (model := spelt(model) or model.lower()) not in known and not spelt(model):
-        choices = ", ".join(["inherit", "local", *TIERS, *FAMILIES])
+        choices = listed(["inherit", "local", *TIERS, *FAMILIES])
         raise Problem(tr("Its `model` should be {choices} or an id.", choices=choices))
     if rounds and not re.fullmatch(r"[1-9][0-9]{0,5}", rounds):
         raise Problem(tr("Its `maxTurns` should be a number, such as 10."))
@@ -137,7 +137,7 @@ class SubAgents(Feature):
     async def agents(self, ctx: Context, arguments: str) -> str:
         lines, theirs = [], self.agent.tools(ctx)
         for role in list(self.roles().values())[:200]:
-            tools = one_line(", ".join(filter(role.may_use, theirs)), 120) or tr("no tools")
+            tools = one_line(listed(filter(role.may_use, theirs)), 120) or tr("no tools")
             about = f"{tr(role.description)} ({role.model or tr('your model')}; {tools})"
             lines.append(f"- `{role.name}`: {escaped(about)}")
         if ctx.policy.privileged:

@@ -301,7 +301,7 @@ class Swarms(Feature):
         task, report = await space.get_many([data["id"], key])
         if not (task and report):
             return ""
-        turn.model, turn.reason = report["model"], N_("a swarm worked with it")
+        turn.model, turn.reason = report["model"], N_("A swarm worked with it.")
         if turn.model == LOCAL:
             make_private(ctx, quietly=True)
         added = space.put(key, {}, KEPT_SECONDS)

@@ -33,9 +33,13 @@ class Recipient:
 
     @property
     def label(self) -> str:
-        if self.account:
-            return f"{self.name} ({self.account})"
-        return tr("the group {name}", name=self.name)
+        """For the model."""
+        return self.shown if self.account else f"the group {self.name}"
+
+    @property
+    def shown(self) -> str:
+        """For people: only a name, which fits a sentence in any language."""
+        return f"{self.name} ({self.account})" if self.account else self.name
 
 
 def bare_name(name: str) -> str:

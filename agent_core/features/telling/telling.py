@@ -57,16 +57,16 @@ class Telling(Feature):
         await self.count(ctx, *await self.passing_on(ctx, recipient, escaped(text)))
         if ctx.room.group:
             return "Posted in this group, under the asker's name. Do not repeat it."
-        say_shared(ctx, recipient.label, text)
+        say_shared(ctx, recipient.shown, text)
         return "Sent, under the asker's name."
 
     async def permit(self, ctx: Context, to: Recipient, text: str, *tools: str) -> None:
         """Raises Problem unless `text` may go there by `tools` and `tell`, and can."""
         await self._destination(to)
         if to.direct:
-            await permit_sharing(ctx, to.label, text)
+            await permit_sharing(ctx, to.shown, text)
         elif not ctx.room.group:
-            await self._limits.permit(ctx, to.via, to.label, text, *tools, "tell")
+            await self._limits.permit(ctx, to.via, to.shown, text, *tools, "tell")
 
     async def _destination(self, to: Recipient) -> Origin:
         if not (chat := await self.direct_chat(to.account) if to.direct else to.via):

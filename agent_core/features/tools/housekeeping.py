@@ -15,7 +15,7 @@ from agent_core.features.tools.workspace import TOOLS, Workspaces, file_lock
 from agent_core.privacy.private_paths import PRIVATE
 from agent_core.store import Conflict
 from agent_core.tool import Call, Result
-from agent_core.util import paths
+from agent_core.util import language, paths
 from agent_core.util.language import N_, tr
 from agent_core.util.text import escaped, one_line
 
@@ -71,7 +71,7 @@ class Housekeeping(Feature):
                 tr("a private file") if self._workspaces.is_private(ctx, root, path) else path
                 for path in stay[:MAX_NAMED]
             ]
-            listed = ", ".join(escaped(one_line(name, 80)) for name in names)
+            listed = language.listed(escaped(one_line(name, 80)) for name in names)
             if len(stay) > MAX_NAMED:
                 listed = tr("{files} and {count} more", files=listed, count=len(stay) - MAX_NAMED)
             raise Problem(

@@ -21,7 +21,7 @@ from agent_core.tool import Call
 from agent_core.turn.policy import Policy
 from agent_core.turn.profile import OWNER
 from agent_core.util.hosts import USUAL_PORTS, is_listed, read_host
-from agent_core.util.language import tr
+from agent_core.util.language import listed, tr
 
 if TYPE_CHECKING:
     from agent_core.features.tools.package_index import PackageIndex, PipSettings
@@ -68,7 +68,7 @@ class Network(Feature):
             return Block(PRIVATE_TURN if ctx.turn.private else "commands have no network here.")
         if new := [host for host in hosts if not _in_profile(ctx.policy, host)]:
             by = () if ctx.policy.admin else (OWNER,)
-            return Ask(tr("This command could send data to {hosts}.", hosts=", ".join(new)), by=by)
+            return Ask(tr("This command could send data to {hosts}.", hosts=listed(new)), by=by)
         return None
 
     def for_command(self, ctx: Context, approved: Sequence[str]) -> Proxy | None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker
@@ -9,7 +10,7 @@ from jsonschema import Draft202012Validator, FormatChecker
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.store import Json
-from agent_core.util.language import N_, joined, tr
+from agent_core.util.language import N_, joined, narrowed, tr
 from agent_core.util.sanitize import visible
 from agent_core.util.text import encodable, escaped, one_line
 
@@ -65,13 +66,14 @@ class Field:
         """Raises Problem, saying what is wrong."""
         value: Any = reply
         if self.kind == "array":
-            value = [self._chosen(word.strip()) for word in reply.split(",")]
+            value = [self._chosen(word) for word in self._parts(reply)]
         elif self.choices:
             value = self._chosen(reply)
         elif self.kind == "boolean":
-            if (value := _YES_NO.get(reply.lower().strip(".!"))) is None:
+            if (value := _YES_NO.get(narrowed(reply).lower().strip(".!"))) is None:
                 raise Problem(tr("That is not `yes` or `no`."))
         elif self.kind in ("integer", "number"):
+            reply = narrowed(reply)
             fraction = r"(\.[0-9]{1,30})?" if self.kind == "number" else ""
             if not re.fullmatch(rf"-?(0|[1-9][0-9]{{0,17}}){fraction}", reply):
                 raise Problem(tr("That is not such a number."))
@@ -82,6 +84,12 @@ class Field:
         for error in checker.iter_errors(value):
             raise Problem(tr("That does not fit: {why}.", why=_shown(error.message)))
         return value
+
+    def _parts(self, reply: str) -> Iterator[str]:
+        """A label may itself hold a Chinese comma."""
+        labels = {str(label) for _, label in self.choices}
+        for part in map(str.strip, reply.split(",")):
+            yield from [part] if part in labels else map(str.strip, re.split("[，、]", part))
 
     def _chosen(self, word: str) -> Any:
         """By its label first, since labels may be numbers themselves."""
@@ -107,7 +115,7 @@ async def fill_in(ctx: Context, server: str, message: str, schema: Json) -> Json
             reply = await ctx.chat.ask(ctx, joined("\n\n", [lead, field.question()]))
             if reply is None:
                 return CANCELLED
-            word, lead = reply.lower().strip("`.!"), ""
+            word, lead = narrowed(reply).lower().strip("`.!"), ""
             if word == "decline":
                 return {"action": "decline"}
             try:

@@ -22,6 +22,7 @@ from agent_core.store import Space
 from agent_core.tool import Call, Tool
 from agent_core.turn.origin import ACCOUNTS
 from agent_core.turn.scope import DIRECT
+from agent_core.util import language
 from agent_core.util.kept_secret import kept_secret
 from agent_core.util.language import N_, english, joined, tr
 from agent_core.util.sign_in_address import is_address
@@ -260,7 +261,7 @@ class SignIns(Feature):
         if not (mine := await self._current(ctx.person)):
             raise Problem(tr("You are not signed in to any service."))
         if not (name := _named(arguments, mine)):
-            choices = ", ".join(f"`/signout {name}`" for name in mine)
+            choices = language.listed(f"`/signout {name}`" for name in mine)
             raise Problem(tr("Say which: {choices}.", choices=choices))
         revoked = await self._end(ctx.person, name, mine[name])
         await ctx.commit(audit.record(ctx, "admin", f"sign out of {name}"))
