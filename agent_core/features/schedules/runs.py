@@ -107,7 +107,8 @@ class ScheduledRuns(Feature):
                     why=problem,
                 )
             if text:
-                steps, copy = list[Op](), tr(SENT if to.account else SENT_TO_GROUP, name=whom)
+                sent = SENT if to.account else SENT_TO_GROUP
+                steps, copy = list[Op](), tr(sent, name=whom)
                 if to.direct:
                     text = joined("\n\n", [clip(text, MAX_PASSED_ON), *ctx.turn.notes])
                     steps = await telling.passing_on(ctx, to, text)
