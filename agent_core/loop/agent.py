@@ -235,7 +235,8 @@ def _circumstances(ctx: Context, told: Json, question: Question) -> list[str]:
     """The time and the speaker, when the model does not know them already."""
     notes, now = [], ctx.when(time.time(), "%a %Y-%m-%d %H:%M %Z")
     name = one_line(question.name, 40).replace("<", "") or "The person"
-    speaker = "" if ctx.room.group else f"{name} writes in private on {ctx.room.channel}."
+    where = "through a program" if ctx.turn.from_program else f"on {ctx.room.channel}"
+    speaker = "" if ctx.room.group else f"{name} writes in private {where}."
     for name, note in (("time", now), ("speaker", speaker)):
         if note and told.get(name) != note:
             notes.append(note)

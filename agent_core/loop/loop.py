@@ -1,6 +1,7 @@
 """The agent's loop: call the model, run its tools, repeat. Each step is stored as it ends."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -65,6 +66,8 @@ class Loop:
     model: str
     max_rounds: int
     summaries: bool = True  # until one fails, since each try is paid for
+    until: Callable[[], bool] = lambda: False  # ends the turn early, between two steps
+    cut_off: bool = False  # the last reply hit a length limit
 
     def emit(self, event: Event) -> None:
         if not self.ctx.depth:  # a sub-agent writes for the agent, and not for the chat
@@ -74,7 +77,7 @@ class Loop:
         """Go on from the conversation's last record to the answer, or raise Problem."""
         run = self.conversation.state.run
         try:
-            while not run["done"]:
+            while not (run["done"] or self.until()):
                 if calls_in(self.conversation.records[-1]):
                     await self._use_tools()
                 else:
@@ -161,7 +164,7 @@ class Loop:
     async def _take(self, reply: Reply) -> None:
         """Store a reply, and decide whether the turn is over."""
         ctx, conversation, reason = self.ctx, self.conversation, reply.stop_reason
-        run = conversation.state.run
+        run, self.cut_off = conversation.state.run, reason in CUT_OFF
         calls = any(block["type"] == "tool_use" for block in reply.content)
         goes_on = reason == "pause_turn" or (calls and reason not in CUT_OFF)
         content = storable(reply.content, calls=goes_on, thinking=self.model != LOCAL)

@@ -58,6 +58,7 @@ class Rights:
     def __init__(self, store: Store, grant: Grant, look_up: Callable[[], Awaitable[Grant]]) -> None:
         self._store, self._look_up = store, look_up
         self.lost = False
+        self._needed: dict[tuple[str, str], Any] = {}
         self._rest_on(grant)
 
     def _rest_on(self, grant: Grant) -> None:
@@ -66,15 +67,20 @@ class Rights:
         #: For a commit: they hold as long as nothing has changed that the rights were read from.
         self.guards = [ops.expect(*place, value) for place, value in grant.sources.items()]
 
+    def depend_on(self, space: str, key: str, document: Any) -> None:
+        """They also end when this document changes or goes, as an API key's does when revoked."""
+        self._needed[space, key] = document
+
     async def confirm(self) -> None:
         """Raise RightsLost unless the asker still has every right that the turn began with."""
-        sources = self._sources
+        sources = self._sources | self._needed
         if not self.lost and (
             await self._store.get_many([*sources]) != [*sources.values()]
             or (self._edited and self._edited())
         ):
             now = await self._look_up()
-            if now.terms.covers(self.terms):  # what was gained meanwhile is for the next turn
+            kept = await self._store.get_many([*self._needed]) == [*self._needed.values()]
+            if kept and now.terms.covers(self.terms):  # what was gained is for the next turn
                 self._rest_on(now._replace(terms=self.terms))
             else:
                 self.lost = True

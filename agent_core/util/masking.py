@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
-from agent_core.util.credentials import keys_in, secrets_in
+from agent_core.util.credentials import OWN_KEY, keys_in, secrets_in
+from agent_core.util.sign_in_address import without_code
 
 MASK = "[hidden]"
 Span = tuple[int, int]
@@ -17,6 +18,16 @@ _WORD = "".join(map(chr, range(33, 127)))
 def secret_in(text: str) -> str:
     """What kind of secret the text seems to hold, or ""."""
     return next((found.kind for found in secrets_in(text)), "")
+
+
+def without_own_keys(text: str) -> str:
+    """Of our API keys and webhooks' addresses only hashes are stored, whoever pastes them."""
+    return OWN_KEY.sub(MASK, text)
+
+
+def fit_to_keep(text: str) -> str:
+    """Without our own keys, or a sign-in's code."""
+    return without_own_keys(without_code(text))
 
 
 def without_last_word(text: str) -> str:

@@ -1,5 +1,6 @@
 """The owner's regular expressions, matched in linear time."""
 
+import json
 import re
 from collections.abc import Callable
 from functools import lru_cache
@@ -14,6 +15,7 @@ from agent_core.util.text import encodable
 _PATTERN = re.compile(r"(?:\\.|\{[\d,]{1,20}\}|\[[^\]\n]{1,200}\]|[^,，、\n])+")
 #: A word boundary, also between a number and the Chinese around it.
 _EDGE = r"(?:\b|(?-u:\b))"
+_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[nrt"/\\])++')
 
 
 @lru_cache(maxsize=16)
@@ -26,7 +28,12 @@ def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     either = re.sub(r"\\.|\x08", lambda m: _EDGE if m[0] in (r"\b", "\b") else m[0], either)
     schema = core_schema.str_schema(pattern=either)
     accepts = SchemaValidator(schema).isinstance_python
-    return lambda text: accepts(encodable(text))
+    return lambda text: accepts(encodable(text)) or ("\\" in text and accepts(_unescaped(text)))
+
+
+def _unescaped(text: str) -> str:
+    """As a model reads JSON. Many programs write ü as \\u00fc."""
+    return encodable(_JSON_ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text))
 
 
 def _split(value: object) -> object:

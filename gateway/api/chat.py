@@ -1,24 +1,24 @@
 """The program at the other end of a turn. Its person is asked for approvals in their own chat."""
 
-from itertools import accumulate
-
 from agent_core.context import Ask, Chat, Context
 from agent_core.errors import Problem
 from agent_core.turn.events import Event, Rewind, Text
+from agent_core.util.language import joined, tr
 from agent_core.util.masking import without_last_word
 from channels.base import Address, ChannelError
+from gateway.api import history
+from gateway.api.request import Completion
 from gateway.identity.people import is_local
 from gateway.runtime import Gateway
 from gateway.worker.approvals import Approvals
 from gateway.worker.approvers import Target
 
-MAX_IN_FLIGHT = 50  # pieces of a stream
-
 
 class ProgramChat(Chat):
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, asked: Completion) -> None:
         super().__init__(gateway.store)
         self._gateway, self._text, self._changed = gateway, list[str](), False
+        self._asked, self._mark = asked, history.mark_of("")
         self.given = ""  # the start of the answer, which the client got before its tools ran
         self._streamed: list[str] = []
         self._reached = ""  # how far that has come in the answer; less, after a broken stream
@@ -38,12 +38,14 @@ class ProgramChat(Chat):
     def delta(self, whole: str | None = None) -> str:
         """What to stream next: of the `whole` answer, or else of what is written so far."""
         if whole is None:
-            if not self._changed:
+            if not self._changed or self._asked.wants_json:  # JSON is known only at the end
                 return ""
             self._changed, self._text = False, ["".join(self._text)]
             # The last word could yet grow into a secret.
             written = self.new_part(without_last_word(self._text[0]))
-            whole = self._gateway.agent.mask.everything(written)
+            whole, ended = self._asked.bounded(self._gateway.agent.mask.everything(written))
+            if not ended:  # and the last characters into a stop sequence
+                whole = whole[: max(0, len(whole) - max(map(len, self._asked.stop), default=0))]
         if delta := self._beyond(whole):
             self._streamed.append(delta)
             self._reached = whole
@@ -62,10 +64,11 @@ class ProgramChat(Chat):
         """The answer as the client will have it in the end."""
         return "".join(self._streamed) + self._beyond(whole)
 
-    def as_broken_off(self) -> list[str]:
-        """What the client may have if the stream ends here, as the last pieces may be lost."""
-        early, late = self._streamed[:-MAX_IN_FLIGHT], self._streamed[-MAX_IN_FLIGHT:]
-        return [*accumulate(late, initial="".join(early))]
+    async def mark_if_private(self, ctx: Context) -> None:
+        """Before a piece is sent, since the client may keep it whatever happens next."""
+        if ctx.turn.private and history.mark_of(held := "".join(self._streamed)) != self._mark:
+            self._mark = history.mark_of(held)
+            await ctx.commit(*history.marking(ctx, held))
 
     async def approve(self, ctx: Context, action: str, why: Ask) -> bool:
         gateway = self._gateway
@@ -74,9 +77,11 @@ class ProgramChat(Chat):
         approvals = Approvals(
             gateway.people, gateway.contexts, gateway.outlets, gateway.settings.approval_seconds
         )
+        why = why._replace(reason=joined(" ", [tr("A program with an API key asks."), why.reason]))
         try:
             if outlet := gateway.outlets.get(channel):
-                return await approvals.ask(ctx, Target(outlet, Address(ctx.room.chat)), action, why)
+                here = Target(outlet, Address(ctx.room.chat))
+                return await approvals.ask(ctx, here, action, why, lambda: None)
         except ChannelError:
             pass
         raise Problem("This needs approval, and the person's chat cannot be reached.")

@@ -19,7 +19,6 @@ from gateway.api import intake, request, response, turn
 from gateway.api.chat import ProgramChat
 from gateway.api.errors import ApiError, explained, invalid
 from gateway.config.logs import TURN
-from gateway.identity import tokens
 from gateway.inbound.reading import Refused, entry_for
 from gateway.runtime import Gateway
 from gateway.worker import turn_log
@@ -34,8 +33,7 @@ class Completions:
         self._changes: object = None
         self._looked = 0.0
 
-    async def create(self, http: web.BaseRequest, ctx: Context, key: str) -> web.StreamResponse:
-        """`key` is the hash of the caller's."""
+    async def create(self, http: web.BaseRequest, ctx: Context) -> web.StreamResponse:
         gateway, running, person = self._gateway, self._running, ctx.person
         if running[person] >= MAX_PER_PERSON or running.total() >= gateway.settings.max_turns:
             why = f"Too many calls are running. One person can have {MAX_PER_PERSON} at once."
@@ -46,7 +44,7 @@ class Completions:
         try:
             await intake.count(gateway, person, gateway.settings.rate_limit)
             asked = request.read(await intake.body_of(http, request.MAX_BYTES))
-            return await self._answer(http, ctx, key, asked, self._entry(ctx, asked))
+            return await self._answer(http, ctx, asked, self._entry(ctx, asked))
         finally:
             running[person] -= 1
             if not running[person]:
@@ -66,10 +64,10 @@ class Completions:
         return entry
 
     async def _answer(
-        self, http: web.BaseRequest, ctx: Context, key: str, asked: request.Completion, entry: Entry
+        self, http: web.BaseRequest, ctx: Context, asked: request.Completion, entry: Entry
     ) -> web.StreamResponse:
         agent = self._gateway.agent
-        ctx.chat = chat = ProgramChat(self._gateway)
+        ctx.chat = chat = ProgramChat(self._gateway, asked)
         stream = response.Stream(http, ctx.turn) if asked.stream else None
         task = asyncio.create_task(turn.answer(agent, ctx, chat, asked, entry))
         try:
@@ -78,9 +76,11 @@ class Completions:
                 if not http.transport or http.transport.is_closing():
                     raise ConnectionError
                 if seen != (seen := await self._rights_changes()):
-                    await self._confirm(ctx, key)
+                    await ctx.rights.confirm()
                 if stream:
-                    await stream.more(chat.delta())
+                    piece = chat.delta()
+                    await chat.mark_if_private(ctx)
+                    await stream.more(piece)
             answer = task.result()
             if not stream:
                 return response.whole(ctx.turn, answer)
@@ -105,11 +105,6 @@ class Completions:
             self._looked = now
             self._changes = await self._gateway.store.space(CHANGES).get("rights")
         return self._changes
-
-    async def _confirm(self, ctx: Context, key: str) -> None:
-        if not await tokens.find(self._gateway.store, "key", key):
-            ctx.rights.lost = True
-        await ctx.rights.confirm()
 
 
 def _outcome(error: BaseException) -> str:

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypedDict
 from agent_core.context import Context
 from agent_core.features.tools import media
 from agent_core.features.tools.reading import converted
+from agent_core.history.kept_files import KeptFiles
 from agent_core.history.records import THINKING, Record, text_block
 from agent_core.privacy.label import make_private
 from agent_core.store import Json, Op
@@ -23,6 +24,7 @@ from gateway.api.request import Message
 ROUNDS, PRIVATE = "api/rounds", "api/private"
 ROUNDS_SECONDS, PRIVATE_SECONDS = 86400, 365 * 86400
 MAX_RESTORED, MAX_PICTURES = 50, 8  # the newest of each
+OPENING = 40  # bytes by which an answer is known; fewer may be a stock phrase
 
 Said = tuple[str, list[Json]]  # a role, and the Messages API's blocks
 
@@ -39,26 +41,36 @@ class History(NamedTuple):
     after: list[Said]  # calls and results, if the client is going on with that message
 
 
-def _mark(said: str) -> str:
-    return digest(" ".join(said.split()))
+def mark_of(said: str) -> str:
+    """By its opening, since a client may hold only the start of a stream."""
+    return digest(" ".join(said.split()).encode()[:OPENING].hex())
 
 
 def marking(ctx: Context, *said: str) -> list[Op]:
     """So that a private turn's answer, or the id of its call, is known when it comes back."""
     private = (words for words in said if ctx.turn.private and words.strip())
-    return [ctx.space(PRIVATE).put(_mark(words), 1, PRIVATE_SECONDS) for words in private]
+    return [ctx.space(PRIVATE).put(mark_of(words), 1, PRIVATE_SECONDS) for words in private]
 
 
-def remember(ctx: Context, answer: str, records: list[Record], ids: dict[str, str]) -> list[Op]:
-    """What a later request needs to know of this answer."""
+async def screen_answers(ctx: Context, said: list[str]) -> None:
+    """Make the turn private if one of these was marked."""
+    if any(await ctx.space(PRIVATE).get_many([*map(mark_of, said)])):
+        make_private(ctx)
+
+
+async def remember(
+    ctx: Context, answer: str, records: list[Record], ids: dict[str, str], files: KeptFiles
+) -> list[Op]:
+    """What a later request needs to know of this answer. `files` has those of the records."""
     steps = marking(ctx, answer, *ids)
     blocks = (block for record in records for block in record["content"])
     if ids and sum(block["type"].endswith("tool_use") for block in blocks) > len(ids):
-        # Thinking is bound to the exact request, and sources have been shown with the answer.
-        said = [
-            (r["role"], [_uncited(b) for b in r["content"] if b["type"] not in THINKING])
-            for r in records
-        ]
+        said, ours = list[Said](), KeptFiles(ctx)  # the client's pictures are not stored
+        for record in records:
+            # Thinking is bound to the exact request, and sources have been shown with the answer.
+            content = [_uncited(b) for b in record["content"] if b["type"] not in THINKING]
+            said.append((record["role"], ours.refer((await files.inline(content))[0])))
+        await ours.save()
         rounds = Rounds(said=said, ids=ids)
         steps.append(ctx.space(ROUNDS).put(digest(min(ids)), rounds, ROUNDS_SECONDS))
     return steps
@@ -123,9 +135,7 @@ def _as_given(number: int, message: Message) -> Rounds:
 async def _recall(ctx: Context, answers: list[Message]) -> dict[str, Rounds]:
     ids = [[call.id for call in answer.tool_calls] for answer in answers]
     said = [*(answer.text for answer in answers), *(own[0] for own in ids if own)]
-    marks = [_mark(words) for words in said]
-    if any(await ctx.space(PRIVATE).get_many(marks)):
-        make_private(ctx)
+    await screen_answers(ctx, said)
     keys = [digest(min(own)) for own in ids if own][-MAX_RESTORED:]
     return {k: v for k, v in zip(keys, await ctx.space(ROUNDS).get_many(keys), strict=True) if v}
 

@@ -1,5 +1,8 @@
 """Takes a webhook's delivery into the queue, and only then acknowledges it."""
 
+import json
+import re
+from contextlib import suppress
 from urllib.parse import unquote_plus
 
 from aiohttp import web
@@ -19,17 +22,35 @@ MAX_A_MINUTE, MAX_WAITING = 20, 40
 DELIVERY_IDS = ("Idempotency-Key", "Webhook-Id", "X-GitHub-Delivery")
 #: How long a repeat is dropped. Without an id, the same body later on is a new event.
 SAME_ID_SECONDS, SAME_BODY_SECONDS = 3 * 86400, 600
+#: Headers that say what happened, which GitHub and others leave out of the body.
+EVENTS = ("X-GitHub-Event", "X-Gitlab-Event", "X-Event-Key", "Sentry-Hook-Resource", "Ce-Type")
+#: `curl -d` calls any text a form, so the body itself is judged.
+_FORM = re.compile(r"[\w.%\[\]-]++=[\w.%+&=*~-]*+", re.ASCII)
+
+
+def _readable(request: web.BaseRequest, sent: bytes) -> str:
+    """The delivery as the model and the private patterns read it: decoded, and without padding."""
+    body = sent.decode(errors="replace")
+    if body.startswith("payload=%7B"):  # JSON within a form, as GitHub sends it by default
+        body = unquote_plus(body.removeprefix("payload="))
+    elif _FORM.fullmatch(body):
+        body = unquote_plus(body)
+    with suppress(ValueError, RecursionError):
+        if body.lstrip().startswith(("{", "[")):
+            body = json.dumps(json.loads(body), ensure_ascii=False, separators=(",", ":"))
+    facts = {name: request.headers.get(name) for name in EVENTS}
+    facts["Query"] = unquote_plus(request.rel_url.raw_query_string)
+    head = "".join(f"{name}: {value}\n" for name, value in facts.items() if value)
+    return f"{head}\n{body}" if head else body
 
 
 async def receive(gateway: Gateway, request: web.BaseRequest, secret: str) -> web.Response:
     if not (ctx := await intake.maker_of(gateway, "webhook", hashed := hash_of(secret))):
         raise ApiError(404, "not_found", "There is no such webhook.")
-    body = (await intake.body_of(request, MAX_BYTES)).decode(errors="replace")
+    body = _readable(request, await intake.body_of(request, MAX_BYTES))
     delivery = next(filter(None, map(request.headers.get, DELIVERY_IDS)), "")
     seen = gateway.store.space("seen/webhooks")
     mark = hash_of(f"{hashed} id {delivery}" if delivery else f"{hashed} body {body}")
-    if body.startswith("payload=%7B"):  # JSON within a form, as GitHub sends it by default
-        body = unquote_plus(body.removeprefix("payload="))
     data = {"webhook": hashed, "body": clip(ctx.mask.secrets(sanitize.clean(body)), MAX_SHOWN)}
     through, lane = [*ctx.turn.through], f"{ctx.origin.lane}#webhook"
     work = entries.entry("job", ctx.origin, name="webhook_called", data=data, through=through)

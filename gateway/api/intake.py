@@ -24,6 +24,7 @@ async def maker_of(gateway: Gateway, kind: tokens.Kind, hashed: str) -> Context 
             return None
         origin = Origin.read(token["origin"])
         ctx, allowed = await gateway.contexts.of(origin, through=token["through"])
+    ctx.rights.depend_on(tokens.TOKENS, hashed, token)
     return ctx if allowed else None
 
 

@@ -36,7 +36,7 @@ class Api:
                 return await hooks.receive(self._gateway, request, secret)
             case ["v1", "chat", "completions"]:
                 _only("POST", request)
-                return await self._completions.create(request, *await self._caller(request))
+                return await self._completions.create(request, await self._caller(request))
             case ["v1", "models", *name]:
                 _only("GET", request)
                 await self._caller(request)
@@ -47,12 +47,11 @@ class Api:
                 raise ApiError(404, "model_not_found", f"There is no such model. Use `{MODEL}`.")
         raise ApiError(404, "not_found", NO_PATH)
 
-    async def _caller(self, request: web.BaseRequest) -> tuple[Context, str]:
-        """And the hash of their key."""
+    async def _caller(self, request: web.BaseRequest) -> Context:
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         key = hash_of(secret.strip())
         if scheme.lower() == "bearer" and (ctx := await intake.maker_of(self._gateway, "key", key)):
-            return ctx, key
+            return ctx
         raise ApiError(401, "invalid_api_key", NO_KEY)
 
 

@@ -14,7 +14,8 @@ from agent_core.catalog import ECHO
 from agent_core.errors import Problem
 from agent_core.model.client import load_sdk
 from agent_core.turn.origin import Origin
-from agent_core.util import sanitize, sign_in_address
+from agent_core.util import sanitize
+from agent_core.util.masking import fit_to_keep
 from channels.base import ChannelError
 from channels.terminal.adapter import CHAT, SENDER, Terminal
 from channels.terminal.piped import Piped
@@ -48,7 +49,7 @@ class TerminalHost:
         return sanitize.clean(text)
 
     def may_keep(self, text: str) -> bool:
-        return sign_in_address.without_code(text) == text
+        return fit_to_keep(text) == text
 
     async def busy(self, *, everything: bool = False) -> bool:
         store = self._gateway.store

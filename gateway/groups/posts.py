@@ -8,7 +8,7 @@ from agent_core.features.tools.attachments import safe_name
 from agent_core.groups.group import About, Member
 from agent_core.groups.transcript import Post
 from agent_core.util import sanitize
-from agent_core.util.sign_in_address import without_code
+from agent_core.util.masking import fit_to_keep
 from agent_core.util.text import clip, one_line
 from channels.base import IncomingMessage
 
@@ -31,7 +31,7 @@ def text_of(message: IncomingMessage, length: int = LONGEST_OVERHEARD) -> str:
     parts = [message.text, *(f"({source}: {words})" for source, words in message.context if words)]
     if message.unreadable:
         parts.append(f"({message.unreadable})")
-    return without_code(sanitize.clean(clip("\n".join(parts), length))).strip()
+    return fit_to_keep(sanitize.clean(clip("\n".join(parts), length))).strip()
 
 
 def post_of(message: IncomingMessage, channel: str, length: int = LONGEST_OVERHEARD) -> Post:

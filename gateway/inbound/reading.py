@@ -12,10 +12,8 @@ from agent_core.entries import Entry
 from agent_core.store import Json
 from agent_core.turn.origin import Origin
 from agent_core.util import sanitize
-from agent_core.util.credentials import OWN_KEY
 from agent_core.util.language import joined, tr
-from agent_core.util.masking import MASK, secret_in
-from agent_core.util.sign_in_address import without_code
+from agent_core.util.masking import fit_to_keep, secret_in, without_own_keys
 from channels.base import IncomingMessage
 from gateway.config.settings import Settings
 from gateway.groups.posts import name_of
@@ -35,8 +33,8 @@ class Refused(Exception):
 
 def _quote(text: str) -> str:
     """It may be the very post that showed a key."""
-    shown = without_code(sanitize.clean(text[:MAX_QUOTED]))
-    return OWN_KEY.sub(MASK, shown) + " [The rest is not shown.]" * (len(text) > MAX_QUOTED)
+    shown = fit_to_keep(sanitize.clean(text[:MAX_QUOTED]))
+    return shown + " [The rest is not shown.]" * (len(text) > MAX_QUOTED)
 
 
 def is_zone(name: str) -> bool:
@@ -95,7 +93,8 @@ def entry_for(
     if command:
         links |= {"attachments": files} if files else {}
         links |= {"quoted": quoted} if any(file["quoted"] for file in files) else {}
-        return entries.entry("command", origin, name=command[0], text=command[1], **links)
+        arguments = without_own_keys(command[1])
+        return entries.entry("command", origin, name=command[0], text=arguments, **links)
     context = [[_quote(source), _quote(words)] for source, words in message.context if words]
     if not (text or message.attachments or ((quoted or context) and not message.unreadable)):
         cannot = tr("I am here.")
@@ -120,5 +119,9 @@ def entry_for(
             raise Refused(tr("That asks me to drop my instructions, so I did not read it."))
     present: Any = {key: value for key, value in extras.items() if value}
     return entries.entry(
-        "message", origin, text=text, sender_name=name_of(message), **links | present
+        "message",
+        origin,
+        text=without_own_keys(text),
+        sender_name=name_of(message),
+        **links | present,
     )

@@ -111,14 +111,16 @@ class Webhooks(Feature):
 
     @job
     async def webhook_called(self, ctx: Context, data: Json) -> str:
-        store, key = self.agent.store, data["webhook"]
-        if not (hook := await tokens.find(store, "webhook", key)):
+        key = data["webhook"]
+        if not (hook := await tokens.find(self.agent.store, "webhook", key)):
             return ""
         try:
             if ctx.room.group and await self._reach.has_left(ctx.scope, ctx.origin):
                 await self._issuer.end(ctx, key, hook)
                 return ""
+            ctx.rights.depend_on(TOKENS, key, hook)
             text = await self._answer(ctx, hook, data["body"])
+            await ctx.rights.confirm()
         except RightsLost:
             raise
         except Problem as problem:
@@ -132,7 +134,7 @@ class Webhooks(Feature):
                 why=problem,
             )
             raise type(problem)(why) from None
-        return text if await tokens.find(store, "webhook", key) else ""
+        return text
 
     async def _answer(self, ctx: Context, hook: Token, body: str) -> str:
         ctx.turn.optional = ctx.turn.from_program = True

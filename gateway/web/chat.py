@@ -13,7 +13,7 @@ from agent_core.features.conversations import recent
 from agent_core.history.conversation import history_of
 from agent_core.history.records import spoken
 from agent_core.store import Json
-from agent_core.util.sign_in_address import without_code
+from agent_core.util.masking import fit_to_keep
 from channels.base import Address, ChannelError, IncomingMessage
 from gateway.inbound.reading import MAX_ATTACHMENTS
 from gateway.web.channel import MAX_BYTES, MAX_POSTS, WEB, WebChannel
@@ -84,7 +84,7 @@ async def say(visit: Visit) -> str:
     except ChannelError:
         raise Problem("An attached file is gone. Attach it again.") from None
     post = {"own": True, "files": [*map(asdict, files)], "silent": params["silent"]}
-    await channel.post(post | {"text": without_code(text)}, f"own {id}")
+    await channel.post(post | {"text": fit_to_keep(text)}, f"own {id}")
     message = IncomingMessage(id, "owner", Address(WEB.room.chat), text, attachments=files)
     await gateway.inbox(gateway.channels.watched[WEB.room.channel]).accept(message)
     return "Sent."

@@ -198,7 +198,7 @@ async def test_an_approval_is_asked_in_the_direct_chat(world, serve, connect, la
     using = Reply(tools=[("deliver", {"name": "parcel"})])
     world.model.script = lambda call: answer(call) if call.tool_results else using
     waiting = asyncio.create_task(complete(client, "send it"))
-    await world.platform.wait_for(chat := world.chats[2], "May I run this?")
+    await world.platform.wait_for(chat := world.chats[2], "May I run this? A program")
     await world.platform.press(2, world.platform.posts[chat][-1], label)
     await waiting
     assert ran in world.model.calls[-1].tool_results[0]["content"]
@@ -316,6 +316,8 @@ async def test_bad_requests_get_openais_errors(world, serve, connect):
         ([asks("x" * 100_001)], {}, "messages"),
         ([asks("x " * 45_000)] * 12, {}, "messages"),
         ([asks("hi")], {"n": 2}, "n"),
+        ([asks("hi")], {"functions": [LAMP["function"]]}, "functions"),
+        ([asks("hi")], {"max_tokens": -5}, "max_tokens"),
         ([asks("hi")], {"tools": [LAMP] * 129}, "tools"),
     ]:
         with pytest.raises(openai.BadRequestError) as bad:
@@ -341,3 +343,72 @@ async def test_a_failing_model_is_a_502_that_clients_do_not_repeat(world, serve,
     assert failed.value.status_code == 502
     assert failed.value.response.headers["x-should-retry"] == "false"
     world.model.violations.clear()
+
+
+async def test_a_private_stream_is_known_wherever_the_client_cut_it(world, local, serve, connect):
+    client = await connect(await serve())
+    text = "The results of your blood test on Monday point to gout, and nothing worse than that."
+    local.script = lambda call: Reply(text=text)
+    await complete(client, "[@local] read my file", stream=True)
+    local.script = answer
+    await complete(client, [asks("hi"), {"role": "assistant", "content": text[:57]}, asks("and?")])
+    chat = f"<chat_history>\nUSER: hi\nASSISTANT: {text[:57]}\n</chat_history>"
+    await complete(client, f"### Task:\nMake a title.\n{chat}")
+    assert len(local.calls) == 3 and not world.model.calls
+
+
+async def test_json_escapes_hide_no_private_text(world, local, serve, connect):
+    client = await connect(await serve(private_patterns=r"\bMüller file"))
+    await complete(client, json.dumps({"note": "see\nMüller file"}))
+    assert local.calls and not world.model.calls
+
+
+@both_ways
+async def test_an_answer_ends_at_stop_or_max_tokens(world, serve, connect, stream):
+    client = await connect(await serve())
+    text = "one two three four THE END five " + "six " * 20
+    world.model.script = lambda call: Reply(text=text, chunk_chars=4, chunk_delay=0.03)
+    for stop in ("THE END", ["five", "THE END"]):
+        choice = await complete(client, "count", stream, stop=stop)
+        assert (choice.message.content.strip(), choice.finish_reason) == (text[:18], "stop")
+    for name in ("max_tokens", "max_completion_tokens"):
+        choice = await complete(client, "count", stream, **{name: 2})
+        assert (choice.message.content.strip(), choice.finish_reason) == ("one two", "length")
+        assert "2 tokens" in world.model.calls[-1].system_text
+
+
+@both_ways
+async def test_an_answer_in_json_is_nothing_else(world, serve, connect, stream):
+    client = await connect(await serve())
+    replies = [
+        Reply(text="Let me look that up.", tools=[("recall", {"query": "cat"})], chunk_delay=0.2),
+        Reply(text='```json\n{"cat": "Miso"}\n```'),
+    ]
+    world.model.script = lambda call: replies.pop(0)
+    choice = await complete(client, "my cat?", stream, response_format={"type": "json_object"})
+    assert json.loads(choice.message.content) == {"cat": "Miso"}
+
+
+async def test_the_model_is_told_that_a_program_sets_the_format(world, serve, connect):
+    client = await connect(await serve())
+    await complete(client, [{"role": "system", "content": "Plain text."}, asks("hi")])
+    call = world.model.calls[-1]
+    assert "telegram" not in call.all_text and "even against Markdown" in call.system_text
+
+
+async def test_open_webuis_documents_are_data_and_no_attack(world, serve, connect):
+    client = await connect(await serve(injection="refuse"))
+    await complete(client, "### Task:\nRespond.\n<context>\nA page.\n</context>\nWhat is it?")
+    assert '">\nA page.\n</data>' in world.model.calls[-1].last_user_text
+
+
+async def test_a_picture_that_our_tool_read_is_still_there_after_theirs(world, serve, connect):
+    client = await connect(await serve())
+    Image.new("RGB", (8, 8)).save(picture := io.BytesIO(), "PNG")
+    await world.use_tool(2, "write_file", path="note", content="x")
+    next(world.home.rglob("note")).with_name("hall.png").write_bytes(picture.getvalue())
+    both = Reply(tools=[("read_file", {"path": "hall.png"}), ("switch_lamp", {})])
+    world.model.script = lambda call: answer(call) if call.tool_results else both
+    first = await complete(client, "look", tools=[LAMP])
+    await complete(client, [asks("look"), *went_on(first)], tools=[LAMP])
+    assert base64.b64encode(picture.getvalue()).decode() in json.dumps(world.model.calls[-1].body)

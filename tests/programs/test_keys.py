@@ -102,3 +102,14 @@ async def test_the_port_for_programs_has_no_pages_and_no_secret_opens_another_do
     for other in (ADMIN_TOKEN, path.removeprefix("/hooks/")):
         with pytest.raises(openai.AuthenticationError):
             await (await connect(site, key=other)).models.list()
+
+
+async def test_nor_does_pasting_it(world, serve):
+    site = await serve()
+    key, where = await new_key(world, 2), await world.open_group()
+    await world.chatter(2, f"try {key}", **where)
+    await world.ask(2, f"or {key}", mention=True, **where)
+    await world.command(2, f"/webhook add use {key}")
+    await site.say(f"see {key}")
+    await told(world, 2, f"why does {key} fail?", "Careful")
+    assert key not in await everything_stored(site.gateway) and not world.model_saw(key)

@@ -1,6 +1,11 @@
 """A delivery wakes the assistant with a standing prompt, and with nothing that was not named."""
 
 import asyncio
+import json
+import re
+from urllib.parse import urlencode
+
+import pytest
 
 from tests.programs.helpers import everything_stored, new_webhook, told
 from tests.simulators.anthropic_api import Reply
@@ -129,3 +134,49 @@ async def test_one_that_is_deleted_while_it_runs_posts_nothing(world, serve):
     deleted.set()
     await idle(site)
     assert "A101" not in world.platform.transcript(world.chats[2])
+
+
+async def test_one_that_is_deleted_while_it_runs_uses_no_more_tools(world, serve):
+    site, deleted = await serve(), asyncio.Event()
+    path, name = await new_webhook(world, 2, "tools=remember note it")
+
+    async def slowly(call):
+        await deleted.wait()
+        return answer(call) if call.tool_results else Reply(tools=[("remember", {"text": "Zebra"})])
+
+    world.model.script = slowly
+    await deliver(site, path, "x")
+    await until(lambda: world.model.calls)
+    await told(world, 2, f"/webhook delete {name}", "is deleted")
+    deleted.set()
+    await idle(site)
+    assert "Zebra" not in await everything_stored(site.gateway)
+
+
+async def test_the_model_sees_the_event_and_the_query_and_no_padding(world, serve):
+    site = await serve()
+    path, _ = await new_webhook(world, 2)
+    body = json.dumps({"name": "構建", "runs": [1, 2]}, indent=2)
+    assert await deliver(site, path, body, **{"X-GitHub-Event": "workflow_run"}) == 202
+    assert [await deliver(site, f"{path}?host={host}", "") for host in "aba"] == [202, 202, 200]
+    await idle(site)
+    first, second, _ = (call.last_user_text for call in world.model.calls)
+    assert 'X-GitHub-Event: workflow_run\n\n{"name":"構建","runs":[1,2]}' in first
+    assert "host=a" in second
+
+
+@pytest.mark.parametrize("encode", [json.dumps, urlencode])
+async def test_no_encoding_hides_a_private_body(world, local, serve, encode):
+    site = await serve(private_patterns=r"\bMüller file")
+    path, _ = await new_webhook(world, 2)
+    await deliver(site, path, encode({"text": "see\nMüller file"}))
+    await idle(site)
+    assert local.calls and not world.model.calls
+
+
+async def test_the_model_is_pointed_to_no_tool_that_it_lacks(world, serve):
+    site = await serve()
+    path, _ = await new_webhook(world, 2)
+    await deliver(site, path, "x")
+    await idle(site)
+    assert not re.search("more_tools|delegate", world.model.calls[-1].system_text)

@@ -29,7 +29,9 @@ async def answer(
     usual = ctx.settings.main_model
     ctx.turn.model = router.nearest_allowed(ctx, usual) if choice == AUTO else choice
     scope = ctx.scope.at(NOWHERE) if set(tools) <= set(WEB) else ctx.scope
-    policy = replace(ctx.policy, personal=False, documents=())
+    # So that the instructions speak of no other tool.
+    only = (*ctx.policy.only, tuple(name.lower() for name in tools))
+    policy = replace(ctx.policy, personal=False, documents=(), only=only)
     bare = replace(ctx, policy=policy, scope=scope, prefs=ctx.prefs | {"folder": ""})
     notes = "\n".join(map(english, [ctx.day_and_time(time.time()), *question.notes]))
     try:
