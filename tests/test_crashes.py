@@ -99,7 +99,7 @@ async def test_a_turn_that_lost_its_lane_stores_nothing(stored, app):
     await until(lambda: stored.model.calls)
     (running,) = gateway.dispatcher.running.values()
     gateway.dispatcher.open = False
-    await gateway.store.commit(ops.release(running.origin.lane))
+    await gateway.store.commit(ops.release(running.origin.lane, 60))
     with pytest.raises(LeaseLost):
         await running.lease.commit(ops.put("s", "k", 1))
     go.set()
@@ -114,7 +114,7 @@ async def test_a_turn_that_lost_its_lane_midway_stores_nothing_more(world, slow)
     await until(lambda: Slow.began)
     (running,) = gateway.dispatcher.running.values()
     gateway.dispatcher.open = False
-    await gateway.store.commit(ops.release(running.origin.lane))
+    await gateway.store.commit(ops.release(running.origin.lane, 60))
     with pytest.raises(LeaseLost):
         await running.lease.commit(ops.put("s", "k", 1))
 
