@@ -168,7 +168,7 @@ async def _may_be_steered(ctx: Context, text: str) -> bool:
         return True
     conversation = await Conversation.current(ctx)
     records = [record for _, record in await conversation.visible()]
-    typed = [f" {_bare(spoken(record))} " for record in records[-40:] if record["role"] == "user"]
+    typed = [f" {_bare(spoken(record))} " for record in records[-40:] if record.get("own")]
     # "Add milk and eggs" makes two lines of a list, and a change to a file has + and - before them.
     items = [_bare(re.sub("^[+-] ", "", line)) for line in text.splitlines()]
     for parts in ([_bare(text)], items if len(items) <= MAX_ITEMS else []):

@@ -102,7 +102,7 @@ class Conversation:
         content = self.files.refer(content)
         record = Record(role=role, content=content, at=time.time(), turn=self.state.run["start"])
         if own:
-            record["own"] = True
+            record["own"] = not self._ctx.turn.unattended
         if self._ctx.turn.private:
             record["private"] = True
             self.state.cloud.told.clear()  # the cloud will not see what this turn told it

@@ -19,7 +19,8 @@ class Record(TypedDict):
     content: list[Json]  # the Messages API's blocks, with files by reference
     at: float
     turn: int  # the number of the record that opened its turn
-    own: NotRequired[bool]  # its last block is the person's own words
+    #: If present, its last block is the turn's question. False for a prompt that nobody just typed.
+    own: NotRequired[bool]
     private: NotRequired[bool]
     files: NotRequired[int]  # the size of its pictures and documents
     pending: NotRequired[list[str]]  # its searches that have no result
