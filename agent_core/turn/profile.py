@@ -221,7 +221,8 @@ def _models(settings: AgentSettings, items: list[str]) -> tuple[str, ...]:
 
 
 def _dollars(items: list[str]) -> float:
-    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,2})?", text := ",".join(items).strip("$ ")):
+    text = ",".join(items).strip("$ ")  # "1.000" may mean a thousand, and "0.001" cannot
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,2})?|0\.[0-9]{1,6}", text):
         raise _wrong("budget", text, tr("Write dollars a month, such as `budget: 2.50`."))
     return float(text)
 

@@ -5,7 +5,7 @@ import pytest
 from tests.profiles.helpers import GROUP, House
 from tests.profiles.test_approvers import asked, decided
 from tests.schedules.helpers import timers
-from tests.sharing.neighbours import name_of
+from tests.sharing.neighbours import FAMILY, meet, name_of, reply
 from tests.simulators.world import OWNER
 
 
@@ -70,3 +70,10 @@ async def test_a_child_starts_no_swarm(world, stack):
     await house.give(2, "child")
     assert "profile" in await house.say(2, "/swarm do my homework")
     assert not world.model.calls
+
+
+async def test_a_groups_budget_may_be_less_than_a_cent(world, stack):
+    (folder := world.home / "profiles").mkdir()
+    (folder / "thrift.md").write_text("---\nbudget: 0.0001\n---\nBe brief.\n")
+    await meet(world, stack)
+    assert "now has the profile" in await reply(world, OWNER, "/profile thrift", **FAMILY)
