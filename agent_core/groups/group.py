@@ -24,6 +24,7 @@ class About(TypedDict, total=False):
     announced: Literal["", "threads", "all"]
     off: bool  # a moderator has turned reading along off
     since: float  # nothing that was said earlier is read back
+    erased: float  # when someone last erased their words, which our earlier posts may repeat
     documents: int  # how many its moderators have added
 
 

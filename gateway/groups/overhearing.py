@@ -18,19 +18,27 @@ from channels.base import Channel, IncomingMessage
 from gateway.groups.following import Followed, follow, followed_in, next_turn
 from gateway.groups.posts import (
     ERASED_AT,
+    LONGEST_QUESTION,
+    edits_to,
+    is_command,
     is_empty,
     may_keep,
+    may_repeat_erased,
     name_of,
     post_of,
-    text_of,
+    talk_of,
     username_of,
 )
 from gateway.identity.people import People
 
 HEARD = " heard"  # among a group's rooms, a counter of all the posts that were overheard
-LONGEST_QUESTION = 30_000
 TRIM_EVERY = 20_000  # posts
 OPTED_OUT = "[Its author has asked not to be read.]"
+
+
+def _withhold_quote(entry: Entry) -> None:
+    entry["quoted"], entry["quoted_from"] = OPTED_OUT, ""
+    entry["attachments"] = [f for f in entry.get("attachments", ()) if not f["quoted"]]
 
 
 class Overhearing:
@@ -38,24 +46,29 @@ class Overhearing:
 
     def __init__(self, agent: Core, people: People, channel: Channel) -> None:
         self._agent, self._store, self._people = agent, agent.store, people
+        self._settings = agent.settings
         self._channel, self._follows = channel.name, channel.capabilities.follows_threads
 
     def _group(self, room: Room) -> Group:
         return Group(self._agent.scope("", room.place))
 
-    async def hear(self, room: Room, messages: Sequence[IncomingMessage]) -> int:
-        """Take messages up to the first that is a follow-up, and say how many that were."""
+    async def hear(self, room: Room, messages: Sequence[IncomingMessage], *, refused: bool) -> int:
+        """Take messages up to the first that is a follow-up, and say how many that were.
+
+        Those that admission has `refused` are no follow-ups, and end anyone's.
+        """
         while True:
             with suppress(Conflict):  # someone opted out meanwhile, or the listening ended
-                return await self._hear(room, messages)
+                return await self._hear(room, messages, refused)
 
-    async def _hear(self, room: Room, messages: Sequence[IncomingMessage]) -> int:
+    async def _hear(self, room: Room, messages: Sequence[IncomingMessage], refused: bool) -> int:
         group, follows = self._group(room), followed_in(room)
         about, followed, counted = await self._store.get_many(
             [(group.about_space.name, ABOUT), *((group.rooms.name, k) for k in (follows, HEARD))]
         )
         steps, taken = list[Op](), len(messages)
-        if followed and (found := next_turn(followed, self._channel, messages)) is None:
+        found = next_turn(followed, self._channel, messages) if followed and not refused else None
+        if followed and found is None:
             steps.append(follow(group, room, None))
         elif followed:
             taken = found or 0
@@ -73,7 +86,9 @@ class Overhearing:
         self, group: Group, about: About, room: Room, messages: Sequence[IncomingMessage]
     ) -> tuple[list[Op], int]:
         transcript = Transcript(group.scope)
-        posts = {message.post: post_of(message, self._channel) for message in messages}
+        posts = {
+            m.post: talk_of(m, self._channel, self._settings) for m in messages if not is_command(m)
+        }
         known, steps = await transcript.find([*posts]), [group.about_space.expect(ABOUT, about)]
         accounts = [*{post["account"] for post in posts.values()}]
         members = dict(zip(accounts, await group.members.get_many(accounts), strict=True))
@@ -125,7 +140,7 @@ class Overhearing:
             return steps
         if message.parent:
             steps += await self._replied_to(group, stored or About(), message, entry)
-        post = post_of(message, self._channel, LONGEST_QUESTION)
+        post = post_of(message, self._channel, self._settings, LONGEST_QUESTION)
         post.update({"kind": "question", "state": "waiting"})
         post["files"] = [file for file in post.get("files", ()) if not file["quoted"]]
         entry["said"], transcript = next_key(), Transcript(group.scope)
@@ -150,8 +165,10 @@ class Overhearing:
                 entry["private"] = True
             return []
         if parent.author == "self":
+            if may_repeat_erased(parent, about):
+                _withhold_quote(entry)
             return []
-        post = post_of(parent, self._channel)
+        post = post_of(parent, self._channel, self._settings)
         post["rooms"] = [message.address.thread or ""]
         author = await group.members.get(post["account"])
         erased = await self._store.space(ERASED_AT).get(post["account"])
@@ -166,16 +183,13 @@ class Overhearing:
             once = transcript.ids.expect(parent.post, None)
             return [*(() if own else keeping), once, *transcript.put(key, post)]
         if parent.sender != message.sender:
-            entry["quoted"], entry["quoted_from"] = OPTED_OUT, ""
-            entry["attachments"] = [f for f in entry.get("attachments", ()) if not f["quoted"]]
+            _withhold_quote(entry)
         return []
 
     async def edited(self, room: Room, message: IncomingMessage) -> None:
         transcript = Transcript(self._group(room).scope)
         for key, post in (await transcript.find([message.post])).values():
-            if post["kind"] != "answer" and post["text"] != text_of(message):
-                files = post_of(message, self._channel).get("files", [])
-                changes = {"text": text_of(message), "files": files, "edited": time.time()}
+            if changes := edits_to(post, message, self._settings):
                 await transcript.revise([key], changes)
 
     async def deleted(self, room: Room, posts: Sequence[str]) -> None:

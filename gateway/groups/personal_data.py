@@ -36,6 +36,7 @@ class GroupErasure(Feature):
 async def _take_out(ctx: Context, account: str) -> None:
     """The answers to their questions go too, since those repeat their words."""
     await Group(ctx.scope).update_member(account, name="", username=None, since=time.time())
+    await Group(ctx.scope).update(erased=time.time())
     await Transcript(ctx.scope).remove(lambda post: post["account"] == account)
     memories = Memories(labelled(ctx, private=True))
     theirs = [note async for note in memories.everything() if note.account == account]

@@ -5,19 +5,29 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from agent_core.context import Context
-from agent_core.groups.group import ABOUT, OVERHEARD_SECONDS, Group
-from agent_core.groups.transcript import Row, Transcript, key_at, moment_of, overheard
+from agent_core.groups.group import ABOUT, OVERHEARD_SECONDS, About, Group
+from agent_core.groups.transcript import Post, Row, Transcript, key_at, moment_of
 from agent_core.store import Conflict, Op
 from channels.base import Address, Channel, ChannelError, IncomingMessage
-from gateway.groups.posts import ERASED_AT, is_empty, may_keep, post_of, text_of
+from gateway.groups.posts import (
+    ERASED_AT,
+    SEEN_SECONDS,
+    edits_to,
+    is_command,
+    is_empty,
+    may_keep,
+    may_repeat_erased,
+    seen_in,
+    talk_of,
+)
 
 log = logging.getLogger(__name__)
 
 CONNECTED = "connected"  # by channel, when its listener last connected
-MAX_POSTS, MAX_SECONDS = 1000, 10
+MIN_POSTS, MAX_POSTS, MAX_SECONDS = 100, 1000, 10
 SKEW = 5  # seconds by which the platform's clock may differ
 
 
@@ -42,12 +52,16 @@ async def read_back(ctx: Context, channel: Channel, address: Address, listening:
     try:
         async with asyncio.timeout(MAX_SECONDS):
             async for page in channel.history(address):
-                if page and not await reading.take(page):
+                count += len(page)
+                if page and not await reading.take(page) and count >= MIN_POSTS:
                     whole = last["whole"] if last else True
                     break
-                if (count := count + len(page)) >= MAX_POSTS:
+                if count >= MAX_POSTS:
                     whole = False
                     break
+            else:
+                if count:  # Discord gives an empty history to a bot that may not read it
+                    await reading.reached_the_start()
     except (ChannelError, TimeoutError) as error:
         log.warning("A group's history on %s could not be read: %s", channel.name, error)
         return False
@@ -83,17 +97,37 @@ class _Reading:
         all_known = known and not added and self._end < self._last_read
         return not all_known and self._end > self._oldest
 
+    async def reached_the_start(self) -> None:
+        """What is stored from before that has been deleted, unless Slack hides it for its age."""
+        await self._ctx.commit(*await self._deletions(time.time() - OVERHEARD_SECONDS, set()))
+
+    async def _unheard(self, new: list[IncomingMessage], about: About) -> list[IncomingMessage]:
+        """What we posted or took in, and did not store, was a command or the like."""
+        asked = [
+            m.id
+            for m in new
+            if m.addressed and not is_command(m) and m.sent_at > time.time() - SEEN_SECONDS
+        ]
+        seen = await self._ctx.scope.store.space(seen_in(self._channel)).get_many(asked)
+        missed = {name for name, was_seen in zip(asked, seen, strict=True) if not was_seen}
+        return [
+            m
+            for m in new
+            if m.id in missed
+            or not (m.addressed or m.author == "self")
+            or (m.post == self._room and not may_repeat_erased(m, about))
+        ]
+
     async def _additions(self, new: list[IncomingMessage], keys: dict[str, str]) -> list[Op]:
-        """What was said to us or by us and is not stored was a command, or has been erased."""
         group, transcript = self._group, self._transcript
-        theirs = [m for m in new if not (m.addressed or m.author == "self") or m.post == self._room]
+        theirs = await self._unheard(new, about := await group.about())
         accounts = [*{f"{self._channel}:{message.sender}" for message in theirs}]
         members = dict(zip(accounts, await group.members.get_many(accounts), strict=True))
         erasures = await group.scope.store.space(ERASED_AT).get_many(accounts)
-        erased, about = dict(zip(accounts, erasures, strict=True)), await group.about()
+        erased = dict(zip(accounts, erasures, strict=True))
         steps, names = list[Op](), dict[str, str]()
         for message in theirs:
-            post = post_of(message, self._channel)
+            post = talk_of(message, self._channel, self._ctx.settings)
             author, wanted = post["account"], post["at"] > self._oldest and not is_empty(post)
             wanted = wanted and not about.get("off")  # it may have been turned off meanwhile
             if wanted and may_keep(post, about, members[author], erased[author]):
@@ -111,10 +145,16 @@ class _Reading:
         transcript, steps = self._transcript, list[Op]()
         for message in page:
             key, old = known.get(message.post, ("", None))
-            if old and overheard(old) and old["text"] != text_of(message):
-                edited = old | {"text": text_of(message), "edited": time.time()}
+            if not old or any(file["voice"] for file in old.get("files", ())):
+                continue  # a voice note stands there as the words that were made out
+            if changes := edits_to(old, message, self._ctx.settings):
+                edited = cast(Post, old | changes)
                 steps += [transcript.posts.expect(key, old), *transcript.put(key, edited)]
-        there, start, end = {message.post for message in page}, page[0].sent_at, self._end
+        return steps + await self._deletions(page[0].sent_at, {message.post for message in page})
+
+    async def _deletions(self, start: float, there: set[str]) -> list[Op]:
+        """For the posts from `start` up to the last page taken that are not `there`."""
+        transcript, steps, end = self._transcript, list[Op](), self._end
         for key, post in await transcript.newest(self._room, 500, key_at(start), key_at(end)):
             theirs = post["kind"] not in ("answer", "told") and post["ids"]
             if theirs and start < post["at"] < end and there.isdisjoint(post["ids"]):

@@ -14,7 +14,7 @@ from agent_core.util.language import N_, joined, tr
 from channels.base import IncomingMessage, TryAgain
 from gateway.config.settings import Settings
 from gateway.groups.overhearing import Overhearing
-from gateway.groups.posts import name_of, username_of
+from gateway.groups.posts import SEEN_SECONDS, name_of, seen_in, username_of
 from gateway.identity import moves
 from gateway.identity.access import Access
 from gateway.identity.people import is_local, new_account
@@ -26,7 +26,6 @@ from gateway.worker.stops import STOPS, is_stop, stop
 
 log = logging.getLogger(__name__)
 
-SEEN_SECONDS = 26 * 3600  # Telegram keeps offering an update for a day
 BOOKMARK_SECONDS = 30 * 86400
 ALBUM_SECONDS = 1.0
 MAX_IN_LANE = 200
@@ -52,7 +51,7 @@ class Admission:
         self._agent, self._store, self._commands = agent, agent.store, agent.features.commands
         self._settings, self._access, self._dispatcher = settings, access, dispatcher
         self._overhearing, self._channel = overhearing, channel
-        self.seen = self._store.space(f"seen/{channel}")
+        self.seen = self._store.space(seen_in(channel))
         self.bookmarks = self._store.space(f"bookmarks/{channel}")
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._waiting = 0

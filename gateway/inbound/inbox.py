@@ -12,18 +12,19 @@ from itertools import groupby
 from agent_core import entries
 from agent_core.feature import Core
 from agent_core.store import Conflict, ops
-from agent_core.turn.origin import Origin
+from agent_core.turn.origin import Origin, Room
 from agent_core.util.language import first_known, tr, translated, translations
 from agent_core.util.text import digest, encodable
 from channels.base import Address, IncomingMessage
 from channels.manager import WatchedChannel
 from gateway.config.settings import Settings
 from gateway.groups.overhearing import Overhearing
+from gateway.groups.posts import SEEN_SECONDS
 from gateway.groups.reading_back import CONNECTED
 from gateway.identity import moves
 from gateway.identity.access import Access
 from gateway.identity.contexts import Contexts
-from gateway.inbound.admission import BOOKMARK_SECONDS, SEEN_SECONDS, Admission
+from gateway.inbound.admission import BOOKMARK_SECONDS, Admission
 from gateway.inbound.reading import language_of
 from gateway.worker.dispatcher import Dispatcher
 
@@ -110,18 +111,29 @@ class ChannelInbox:
         """In slices, between which people who wait for an answer get their turn."""
         room = await moves.room_of(self._store, self._channel, talk[0].address)
         while some := talk[:MAX_OVERHEARD_AT_ONCE]:
-            try:
-                taken = await self._overhearing.hear(room, some)
-            except Exception:  # left unacknowledged, it would block the questions behind it
-                log.exception("A group's talk could not be kept")
-                taken = len(some)
+            taken = await self._hear(room, some)
             mark = next((m.bookmark for m in reversed(some[:taken]) if m.bookmark), None)
             if mark and await self.bookmark(mark[0]):
                 await self._store.commit(self._bookmarks.put(*mark, BOOKMARK_SECONDS))
             if taken < len(some):
-                await self._admission.take(some[taken])
+                await self._take(some[taken])
                 taken += 1
             talk = talk[taken:]
+
+    async def _take(self, message: IncomingMessage) -> bool:
+        """What someone without access says to us in a group is talk like any other."""
+        taken = await self._admission.take(message)
+        if not taken and message.address.group and message.post:
+            room = await moves.room_of(self._store, self._channel, message.address)
+            await self._hear(room, [message], refused=True)
+        return taken
+
+    async def _hear(self, room: Room, talk: list[IncomingMessage], *, refused: bool = False) -> int:
+        try:
+            return await self._overhearing.hear(room, talk, refused=refused)
+        except Exception:  # left unacknowledged, it would block the questions behind it
+            log.exception("A group's talk could not be kept")
+            return len(talk)
 
     async def deleted(self, address: Address, posts: Sequence[str]) -> None:
         if address.group:
@@ -156,7 +168,7 @@ class ChannelInbox:
                     replace(message, id=name, attachments=(), bookmark=None)
                 )
         elif message.addressed:
-            return await self._admission.take(message)
+            return await self._take(message)
         else:
             await self._overhear([message])
         return True

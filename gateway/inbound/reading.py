@@ -16,7 +16,7 @@ from agent_core.util.language import joined, tr
 from agent_core.util.masking import fit_to_keep, secret_in, without_own_keys
 from channels.base import IncomingMessage
 from gateway.config.settings import Settings
-from gateway.groups.posts import name_of
+from gateway.groups.posts import cut_hides_privacy, name_of
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +88,9 @@ def entry_for(
     links = _links(message, origin.room.channel)
     quoted = _quote(message.quoted)
     files = [asdict(f) | {"name": sanitize.clean(f.name)[:255]} for f in message.attachments]
+    theirs = (message.quoted, *(words for _, words in message.context))
+    if any(cut_hides_privacy(settings, words, MAX_QUOTED) for words in theirs):
+        links["private"] = True
     if command and message.edited:  # the first wording may have run already
         raise Refused(tr("I do not run a command that was edited. Send it as a new message."))
     if command:

@@ -8,7 +8,7 @@ from agent_core.store import ops
 from tests.groups.helpers import on
 from tests.memory.helpers import idle, send
 from tests.simulators.anthropic_api import Reply
-from tests.simulators.chat import File
+from tests.simulators.chat import File, Said
 from tests.simulators.discord_api import Discord
 from tests.simulators.service import until
 from tests.simulators.slack_api import Slack
@@ -260,3 +260,42 @@ async def test_a_file_that_someone_replied_to_goes_with_its_authors_post(anywher
     assert len([*anywhere.home.rglob("*.txt")]) == 2
     await group.command(3, "/ignoreme")
     assert [path.name for path in anywhere.home.rglob("*.txt")] == ["own.txt"]
+
+
+async def test_what_was_told_and_erased_does_not_come_back_with_a_reply_to_it(anywhere, talk):
+    group = await (await talk(anywhere)).open()
+    await group.ask(2)
+    chat = anywhere.chats[2]
+    await anywhere.use_tool(2, "tell", to=f"{group.platform.name}:{chat}", text="a walrus")
+    await group.until_stored('"told"')
+    await idle(group.gateway)
+    (post,) = (post for post in group.platform.posts[chat] if "walrus" in post.text)
+    for line in ("/erase", "/erase yes"):
+        await group.command(2, line)
+    anywhere.model.calls.clear()
+    told = Said(chat, post.id, 0, {"channel_id": chat, "ts": post.id})
+    await group.ask(3, **group.replying_to(told))
+    await group.ask(3, thread=told)
+    assert not anywhere.model_saw("walrus")
+
+
+async def test_what_a_revoked_person_says_to_it_is_only_talk(anywhere, talk):
+    group = await (await talk(anywhere)).open(thread=True)
+    await group.ask(3)
+    await group.command(OWNER, f"/revoke {anywhere.person(3)}", thread=None, group=1)
+    await group.say(3, "a walrus")
+    await group.platform.say(3, "/remember a seal", mention=True, **group.where)
+    await group.say(3, "a narwhal", mention=True)
+    assert not anywhere.model_saw("walrus") and not anywhere.model_saw("narwhal")
+    assert re.findall("walrus|seal|narwhal", await group.view()) == ["walrus", "narwhal"]
+
+
+@on(Discord, Slack)
+async def test_a_strangers_mention_ends_a_follow_up(anywhere, talk):
+    group = await talk(anywhere, allow=members(anywhere))
+    thread = {"thread": await group.unheard(2, "the opening post")}
+    await group.ask(2, **thread)
+    await group.platform.say(7, "me too", mention=True, **thread)
+    await group.platform.say(2, "it ignores you", **thread)
+    seen = (await group.ask(3, **thread)).all_text
+    assert "it ignores you" in seen and not anywhere.model_saw("They did not mention you")

@@ -5,6 +5,8 @@ import random
 import re
 import time
 
+import pytest
+
 from agent_core.feature import Feature
 from agent_core.features.groups import window
 from agent_core.groups import transcript as transcripts
@@ -293,3 +295,66 @@ async def test_a_command_that_was_edited_is_not_run_and_says_so(world, talk):
     await world.platform.edit(said, "/remember I like tea")
     await world.told(said, "Send it as a new message")
     assert "Remembered" not in world.platform.transcript(said.chat)
+
+
+async def after_an_outage(group, talk, **settings):
+    await group.platform.expire_sessions()
+    again = await talk(group.world, **settings)
+    again.where = group.where
+    return again
+
+
+@on(Discord, Slack)
+async def test_questions_and_the_oldest_post_follow_what_happened_during_an_outage(anywhere, talk):
+    group = await talk(anywhere)
+    oldest = await group.platform.say(3, "a walrus", group=1)
+    await asyncio.sleep(0.01)  # Discord tells times apart only by the millisecond
+    await group.open()
+    edited = await group.platform.say(2, "at seven? Q101", mention=True, group=1)
+    await anywhere.answered(edited, "A101")
+    await group.ask(4, "as it was")
+    await group.gateway.close(0)
+    await until(lambda: not group.platform.connected)
+    await group.platform.delete(oldest)
+    await group.platform.edit(edited, "at eight?")
+    seen = await (await after_an_outage(group, talk)).view()
+    assert "at eight" in seen and seen.count("edited") == 1
+    assert not re.findall("walrus|seven", seen)
+
+
+@on(Discord, Slack)
+@pytest.mark.parametrize("local_model", ["", "llama3"])
+async def test_a_missed_question_is_talk_which_may_be_private(anywhere, talk, local_model):
+    group = await (await talk(anywhere, local_model=local_model)).open(thread=True)
+    await group.gateway.close(0)
+    await until(lambda: not group.platform.connected)
+    for text in ("my walrus", "/remember a narwhal"):
+        await group.platform.say(3, text, mention=True, **group.where)
+    seen = await (await after_an_outage(group, talk, local_model=local_model)).view()
+    expected = "a private message" if local_model else "walrus"
+    assert re.findall("walrus|narwhal|a private message", seen) == [expected]
+
+
+@on(Slack)
+async def test_a_long_post_is_private_by_the_part_that_is_not_kept(anywhere, talk):
+    group = await (await talk(anywhere, private_patterns=("diagnosis",))).open()
+    long = "so on " * 1700 + "diagnosis " + "so on " * 1700
+    await group.unheard(3, f"a walrus {long}")
+    await group.platform.edit(await group.say(4, "harmless"), f"a narwhal {long}")
+    await group.until_stored("narwhal")
+    assert (await group.view()).count("a private message") == 2
+
+
+async def test_a_reply_is_private_by_the_part_that_is_not_quoted(world, local, talk):
+    group = await (await talk(world, private_patterns=("diagnosis",))).open()
+    said = await group.say(3, "a walrus " + "so on " * 670 + "diagnosis")
+    await group.command(2, "what is that?", thread=said)
+    assert local.calls and not world.model_saw("walrus")
+
+
+async def test_a_direct_chat_is_told_that_it_does_not_read_along_in_a_group(world, talk):
+    group = await talk(world, allow=world.person(2))
+    await group.ask(2)
+    assert "do not read along" in (await world.use_tool(2, "read_chat"))["content"]
+    await group.open()
+    assert "do not read along" not in (await world.use_tool(2, "read_chat"))["content"]

@@ -214,7 +214,7 @@ class Gateway(Platform):
         channel = self._channels[thread.chat] if thread else self._place(user, group)
         if thread and not channel.guild:
             reply_to = reply_to or thread
-        elif thread:
+        elif thread and channel.data["type"] != PRIVATE_THREAD:
             root = thread.id if (at := thread.event["channel_id"]) == channel.id else at
             channel = self._channels.get(root) or self._open_thread(channel, root, "thread", author)
         text = f"<@{BOT['id']}> {text}".strip() if mention else text

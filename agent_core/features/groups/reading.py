@@ -20,6 +20,7 @@ from agent_core.turn.policy import Policy
 from agent_core.turn.scope import Scope
 
 MAX_CHARACTERS, LINE = 26_000, 40  # of one result; what a line takes beside its text
+DEAF_THERE = "[You do not read along there. This is only what was said to you, so tell the person.]"
 UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -102,4 +103,6 @@ async def _written(ctx: Context, joined: Joined, rows: list[Row]) -> str:
         lines.line(post, MAX_CHARACTERS, "" if "" in post["rooms"] else names[post["rooms"][0]])
         for _, post in rows
     )
-    return "\n".join(written) or "No such post was kept."
+    text = "\n".join(written) or "No such post was kept."
+    hears = ctx.room.group or (await Group(joined.scope).about()).get("announced") == "all"
+    return text if hears else f"{text}\n{DEAF_THERE}"
