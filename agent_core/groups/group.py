@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, Literal, TypedDict, Unpack
 
 from agent_core.store import Conflict, Op, Space, Store, ops
+from agent_core.turn.origin import Room
 from agent_core.turn.scope import ABOUT as ABOUT
 from agent_core.turn.scope import Scope
 
@@ -57,6 +58,16 @@ class Group:
 
     async def member(self, account: str) -> Member:
         return await self.members.get(account) or Member()
+
+    async def opted_out_above(self, about: About, accounts: Sequence[str]) -> set[str]:
+        """Those who opted out in the channel that this private thread belongs to."""
+        found = set[str]()
+        for name in (about.get("within") or about.get("around", []))[1:]:
+            channel, _, chat = name.partition(":")
+            above = Group(self.scope.at(Room(channel, chat, group=True).place))
+            rows = zip(accounts, await above.members.get_many(accounts), strict=True)
+            found |= {account for account, member in rows if member and member.get("ignored")}
+        return found
 
     async def titles(self, threads: Sequence[str]) -> list[str | None]:
         return await self.rooms.get_many([f"{thread} title" for thread in threads])

@@ -12,7 +12,7 @@ from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question, Sent, command, job
 from agent_core.features.groups.window import room_of
-from agent_core.groups.group import About, Group
+from agent_core.groups.group import About, Group, memberships_of
 from agent_core.groups.transcript import MAX_OVERHEARD, Post, Transcript, overheard
 from agent_core.privacy.label import is_marked
 from agent_core.store import Json, Op, ops
@@ -238,7 +238,12 @@ class Consent(Feature):
                 await group.update_member(account, ignored=False, since=time.time())
             return tr("From now on I read your messages here as I do everyone's.")
         await group.update_member(account, ignored=True)
-        await Transcript(ctx.scope).remove(lambda p: overheard(p) and p["account"] == account)
+        async for place, _time in memberships_of(self.agent.store, account).scan():
+            there = ctx.scope.at(place)  # a private thread of this channel counts too
+            if place == ctx.room.place or ctx.room.id in (await Group(there).about()).get(
+                "within", ()
+            ):
+                await Transcript(there).remove(lambda p: overheard(p) and p["account"] == account)
         return tr(
             "I no longer read what you say to others here, and have dropped what I had. What you "
             "say to me is still kept; /erase takes that out too."

@@ -92,11 +92,10 @@ class Overhearing:
         known, steps = await transcript.find([*posts]), [group.about_space.expect(ABOUT, about)]
         accounts = [*{post["account"] for post in posts.values()}]
         members = dict(zip(accounts, await group.members.get_many(accounts), strict=True))
-        newest, count = dict[str, Post](), 0
+        newest, count, out = dict[str, Post](), 0, await group.opted_out_above(about, accounts)
         for name, post in posts.items():
-            if not (name in known or is_empty(post)) and may_keep(
-                post, about, members[post["account"]]
-            ):
+            wanted = not (name in known or is_empty(post) or post["account"] in out)
+            if wanted and may_keep(post, about, members[post["account"]]):
                 steps += [transcript.ids.expect(name, None), *transcript.put(next_key(), post)]
                 newest[post["account"]], count = post, count + 1
         usernames = {f"{self._channel}:{m.sender}": username_of(m) for m in messages}
@@ -131,7 +130,8 @@ class Overhearing:
         asks, goes_on = entry["kind"] == "message", followed and followed["account"] == account
         if self._follows and room.thread and (asks or not goes_on or entry["name"] == "ignoreme"):
             # What someone who has opted out writes next may be meant for the others.
-            only = not asks or bool(member and member.get("ignored"))
+            out = await group.opted_out_above(stored or About(), [account])
+            only = not asks or bool(out or (member and member.get("ignored")))
             whom = Followed(account=account, at=message.sent_at, commands_only=only)
             steps.append(follow(group, room, whom))
         if not asks:
@@ -172,7 +172,8 @@ class Overhearing:
         post["rooms"] = [message.address.thread or ""]
         author = await group.members.get(post["account"])
         erased = await self._store.space(ERASED_AT).get(post["account"])
-        if may_keep(post, About(), author, erased):
+        out = await group.opted_out_above(about, [post["account"]])
+        if not out and may_keep(post, About(), author, erased):
             keeping = [group.members.expect(post["account"], author)]
             if parent.author == "person":
                 keeping = group.enrol(

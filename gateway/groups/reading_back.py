@@ -126,7 +126,8 @@ class _Reading:
         erasures = await group.scope.store.space(ERASED_AT).get_many(accounts)
         erased = dict(zip(accounts, erasures, strict=True))
         steps, names = list[Op](), dict[str, str]()
-        for message in theirs:
+        out = await group.opted_out_above(about, accounts)
+        for message in (m for m in theirs if f"{self._channel}:{m.sender}" not in out):
             post = talk_of(message, self._channel, self._ctx.settings)
             author, wanted = post["account"], post["at"] > self._oldest and not is_empty(post)
             wanted = wanted and not about.get("off")  # it may have been turned off meanwhile

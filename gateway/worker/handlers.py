@@ -20,7 +20,7 @@ from agent_core.util.language import tr, translated
 from channels.base import Capabilities
 from gateway.worker import commands
 from gateway.worker.lease import Lease, leading_messages
-from gateway.worker.questions import question_of, quotes_in
+from gateway.worker.questions import as_they_stand, question_of, quotes_in
 from gateway.worker.stopping import means_others
 from gateway.worker.stops import is_stop
 
@@ -91,7 +91,8 @@ async def respond(agent: Core, ctx: Context, lease: Lease) -> str:
         return ""
     if await _marked_private(ctx, lease):
         make_private(ctx)
-    return await agent.answer(ctx, question_of(ctx, lease.entries))
+    messages = await as_they_stand(ctx, lease.entries)
+    return await agent.answer(ctx, question_of(ctx, messages)) if messages else ""
 
 
 async def _marked_private(ctx: Context, lease: Lease) -> bool:

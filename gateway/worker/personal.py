@@ -39,7 +39,7 @@ async def post_to_asker(delivery: Delivery) -> None:
         if isinstance(error, PASSING):
             raise
         word = tr(NO_DIRECT_CHAT)
-    if lease.first["kind"] in ("message", "command"):
+    if lease.first["kind"] in ("message", "command") and not lease.first.get("optional"):
         in_group = Streamer(delivery.outlet, delivery.address, f"{key}-w", Posted(), lease.save)
         in_group.reply_to = delivery.streamer.reply_to
         await in_group.finish(word)

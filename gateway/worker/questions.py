@@ -3,6 +3,7 @@
 from agent_core.context import Context
 from agent_core.entries import Entry
 from agent_core.feature import Question
+from agent_core.groups.transcript import Transcript
 from agent_core.util.text import as_data
 
 RETRIED = "This earlier message failed and is being tried again. Do not redo what was done for it."
@@ -28,6 +29,17 @@ def quotes_in(message: Entry) -> list[str]:
         ["the files of the quoted or forwarded message", theirs],
     ]
     return [as_data(source, text) for source, text in parts if text]
+
+
+async def as_they_stand(ctx: Context, messages: list[Entry]) -> list[Entry]:
+    """In a group, a question may have been edited or deleted while it waited."""
+    posts, standing = dict(await Transcript(ctx.scope).read(ctx.turn.asked)), list[Entry]()
+    for message in messages:
+        if (post := posts.get(message.get("said", ""))) and "edited" in post:
+            standing.append(message | {"text": post["text"], "context": []})
+        elif post or "said" not in message:
+            standing.append(message)
+    return standing
 
 
 def question_of(ctx: Context, messages: list[Entry]) -> Question:

@@ -299,3 +299,16 @@ async def test_a_strangers_mention_ends_a_follow_up(anywhere, talk):
     await group.platform.say(2, "it ignores you", **thread)
     seen = (await group.ask(3, **thread)).all_text
     assert "it ignores you" in seen and not anywhere.model_saw("They did not mention you")
+
+
+@on(Discord)
+async def test_an_opt_out_holds_in_a_channels_private_threads(anywhere, talk):
+    group = await (await talk(anywhere)).open()
+    thread = {"thread": await group.platform.start_thread(2, 1, "aside", "hello", private=True)}
+    group.where = thread
+    await group.ask(2)
+    await group.say(3, "a walrus")
+    await group.command(3, "/ignoreme", thread=None, group=1)
+    await group.unheard(3, "another walrus")
+    await group.platform.drop_connections()
+    assert "walrus" not in await group.view() and "walrus" not in await group.stored()

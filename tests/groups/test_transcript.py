@@ -22,6 +22,7 @@ from tests.simulators.discord_api import Discord
 from tests.simulators.service import until
 from tests.simulators.slack_api import Slack
 from tests.simulators.world import answer, stamp, unanswered
+from tests.test_chat import held
 
 
 def transcript_of(group, said):
@@ -358,3 +359,21 @@ async def test_a_direct_chat_is_told_that_it_does_not_read_along_in_a_group(worl
     assert "do not read along" in (await world.use_tool(2, "read_chat"))["content"]
     await group.open()
     assert "do not read along" not in (await world.use_tool(2, "read_chat"))["content"]
+
+
+@on(Discord, Slack)
+async def test_a_question_is_answered_as_it_stands_when_its_turn_comes(anywhere, talk):
+    group = await (await talk(anywhere)).open(thread=True)
+    go = held(anywhere)
+    await group.say(2, "first", mention=True)
+    await until(lambda: anywhere.model.calls)
+    edited, deleted = [await group.say(2, words, mention=True) for words in ("at 7pm", "walrus")]
+    await group.platform.edit(edited, "at 8pm")
+    await group.platform.delete(deleted)
+    async with asyncio.timeout(10):
+        while len(await transcript_of(group, edited).find([deleted.id])):
+            await asyncio.sleep(0.01)
+    go.set()
+    await idle(group.gateway)
+    assert anywhere.model.calls[-1].last_user_text.endswith("at 8pm")
+    assert not anywhere.model_saw("walrus") and not anywhere.model_saw("at 7pm")
