@@ -22,7 +22,11 @@ class Engine(Service):
         if self.faults:
             return web.Response(status=self.faults.popleft(), text="<html>")
         if request.path == "/search" and request.query["format"] == "json":
-            return web.json_response({"results": [found | {"content": "They hum."}]})
+            if request.query["q"] == "blocked":
+                failed = [["google", "CAPTCHA"]]
+                return web.json_response({"results": [], "unresponsive_engines": failed})
+            results = [{"title": "No page", "url": None}, found | {"content": "They hum."}]
+            return web.json_response({"results": results, "unresponsive_engines": []})
         assert request.headers["X-Subscription-Token"] == KEY
         found["description"] = "They <strong>hum</strong>."
         return web.json_response({"web": {"results": [found]}})
@@ -41,6 +45,7 @@ async def test_any_model_can_search(world, app, stack, server, brave):
 
     assert "All about bees\nhttps://example.org/bees\nThey hum." in await search("bees")
     assert "1 to 400 characters" in await search("b" * 401)
+    assert brave or "did not answer: google (CAPTCHA)" in await search("blocked")
     engine.faults += [403, 200]
     assert "403. The owner should check MINICLAW_SEARCH_" in await search("bees")
     assert "no list of results" in await search("bees")

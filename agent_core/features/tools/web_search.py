@@ -31,7 +31,12 @@ class WebSearch(Feature):
         try:
             found = json.loads(await self._get(query))
             results = (found.get("web") or found).get("results") or []
-            return encodable("\n\n".join(map(_shown, results[:MAX_RESULTS]))) or "Nothing found."
+            pages = [result for result in results if result.get("url")][:MAX_RESULTS]
+            # SearXNG answers 200 even when all the engines behind it have failed.
+            if not pages and (failed := found.get("unresponsive_engines")):
+                why = one_line(", ".join(f"{name} ({error})" for name, error, *_ in failed), 300)
+                raise Problem(encodable(f"Nothing found, but these engines did not answer: {why}."))
+            return encodable("\n\n".join(map(_shown, pages))) or "Nothing found."
         except (ValueError, LookupError, AttributeError, TypeError):
             raise Problem(
                 "The search service gave no list of results. "
