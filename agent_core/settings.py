@@ -109,7 +109,8 @@ class PresetSettings(Section):
     anthropic_foundry_base_url: str = ""
 
     def address(self, preset: Preset) -> str:
-        return str(getattr(self, preset.url) or preset.address).rstrip("/")
+        url: str = getattr(self, preset.url) or preset.address
+        return url.rstrip("/").removesuffix("/chat/completions")  # as many guides give it
 
 
 class ModelSettings(PresetSettings):
@@ -143,10 +144,13 @@ class ModelSettings(PresetSettings):
             )
         return self
 
+    @property
+    def has_model_proxy(self) -> bool:
+        return bool(self.anthropic_api_key) and "//api.anthropic.com" not in self.anthropic_base_url
+
     def _is_for_proxy(self, name: str) -> bool:
         """A proxy at ANTHROPIC_BASE_URL may call its models as we call a preset's."""
-        preset, proxied = preset_of(name), "//api.anthropic.com" not in self.anthropic_base_url
-        if not (preset and proxied and self.anthropic_api_key):
+        if not ((preset := preset_of(name)) and self.has_model_proxy):
             return False
         return not any(map(self.is_set, preset.fields))
 

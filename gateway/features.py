@@ -116,7 +116,7 @@ class BuiltIn:
         consent, issuer = Consent(agent, people, platforms), Issuer(settings, people, platforms)
         #: In the order in which their hooks run and their commands are listed.
         self.all: list[Feature] = [
-            *(BasicCommands(agent), Stopping(agent, names), LanguageCommand(agent)),
+            *(BasicCommands(agent, router), Stopping(agent, names), LanguageCommand(agent)),
             Conversations(agent, agent.models),
             Manual(agent, router, agent.ledger),  # early, as only the first rare tools are named
             # The operator's hooks rewrite a call before it is judged.

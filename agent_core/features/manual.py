@@ -114,7 +114,7 @@ class Manual(Feature):
         else:
             lines += await self._personal(ctx)
         commands = await self.agent.features.commands["help"].run(ctx, "all")
-        tools = ", ".join(self.agent.tools(ctx))
+        tools = ", ".join(self._router.usable_tools(ctx))
         return "\n".join([*lines, f"Your tools for them: {tools}", "Their commands:", commands])
 
     async def _personal(self, ctx: Context) -> list[str]:

@@ -23,6 +23,7 @@ from agent_core.model.faults import (
 from agent_core.model.providers import Provider
 from agent_core.model.reply import Reply
 from agent_core.model.request import Request
+from agent_core.presets import PRESETS
 from agent_core.privacy.label import make_private
 from agent_core.settings import AgentSettings
 from agent_core.store import Store
@@ -185,7 +186,10 @@ class Models:
     async def _give_up(
         self, ctx: Context, provider: Provider, name: str, fault: Fault
     ) -> ModelFailed:
-        detail = f" ({fault})" if ctx.policy.privileged else ""
+        why = str(fault)
+        if fault.model_unavailable and (preset := PRESETS.get(name)):
+            why += f"; check the model's name and {preset.url.upper()}"  # English
+        detail = f" ({why})" if ctx.policy.privileged else ""
         if fault.too_long:
             return TooLong(joined("", [TOO_LONG, detail]))
         if provider.on_premises:
@@ -226,4 +230,4 @@ def _hand_over(request: Request, model: str) -> None:
             message | {"content": [b for b in message["content"] if b["type"] not in THINKING]}
             for message in request.messages
         ]
-    request.model, request.adapted = model, 0
+    request.model, request.adapted, request.unsent = model, 0, ()

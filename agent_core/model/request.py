@@ -28,6 +28,7 @@ class Request:
     cut: bool = False  # the provider had to leave some of them out
     limit: int = 0  # on output, as last sent, where the provider may have to lower it
     adapted: int = 0  # how often the provider has changed its ways for it
+    unsent: tuple[str, ...] = ()  # the kinds of file that it left out, as media types begin
 
     def plain_body(self, max_tokens: int) -> Json:
         """For the Messages API, without caching or thinking."""
@@ -42,10 +43,11 @@ class Request:
 
     def _sizes(self, body: bytes) -> tuple[int, int]:
         """The bytes of text, and the most tokens that the files come to."""
-        text = len(body) - sum(file["size"] for file in self.files)
-        pages = (f.get("pages", PAGES) for f in self.files if f["media_type"].endswith("pdf"))
-        pictures = sum(file["media_type"].startswith("image") for file in self.files)
-        # A file that the model cannot take is not in the body.
+        files = [file for file in self.files if not file["media_type"].startswith(self.unsent)]
+        text = len(body) - sum(file["size"] for file in files)
+        pages = (f.get("pages", PAGES) for f in files if f["media_type"].endswith("pdf"))
+        pictures = sum(file["media_type"].startswith("image") for file in files)
+        # A file may also have been cut out of the history.
         return len(body) if text < 0 else text, sum(pages) * PAGE_TOKENS + pictures * PICTURE_TOKENS
 
     def estimate(self, model: Model, body: bytes, max_tokens: int) -> Estimate:

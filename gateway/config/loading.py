@@ -1,6 +1,7 @@
 """Reads the settings: config.toml, then .env, then the environment, which wins."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -10,8 +11,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from agent_core.catalog import is_claude, spelt
 from agent_core.errors import Problem
-from agent_core.presets import preset_of
+from agent_core.presets import PRESETS, Preset, preset_of
 from agent_core.util.files import read_text
 from channels.registry import PLATFORMS
 from channels.settings import check_token, check_url
@@ -92,8 +94,8 @@ def _gather(home: Path, faults: list[str]) -> tuple[dict[str, Any], dict[str, st
             if field := FIELDS.get(name.upper()):
                 value = value.strip() if isinstance(value, str) else value
                 if value not in ("", values.get(field)):
-                    spelt = name if field in PROXY_FIELDS else name.upper()
-                    values[field], places[field] = value, f"{spelt} in {place}"
+                    shown = name if field in PROXY_FIELDS else name.upper()
+                    values[field], places[field] = value, f"{shown} in {place}"
             elif fault := _misspelt(name, place, in_file=place == str(dotenv)):
                 faults += [fault, PROXY_UNREAD] if "_PROXY?" in fault else [fault]
             elif place == str(dotenv):  # for MCP servers, and plug-ins that read the environment
@@ -109,15 +111,47 @@ def _gather(home: Path, faults: list[str]) -> tuple[dict[str, Any], dict[str, st
 
 def model_fault(settings: Settings, model: str) -> str:
     """What keeps this model from being called, or ""."""
+    if fault := _lacks_provider(settings, model):
+        return fault
     if missing := settings.lacks(model):
         return f"{missing} is not set."
     if preset := preset_of(model):
+        if preset.address and not getattr(settings, preset.url) and (near := _near_miss(preset)):
+            return (
+                f"{variable(preset.url)} is not set, but {near} is, so the key and the "
+                f"conversations would go to {preset.address}."
+            )
         for field, check in ((preset.key, check_token), (preset.url, check_url)):
             try:
                 if value := getattr(settings, field):
                     check(value)
             except ValueError as error:
                 return f"{variable(field)} is wrong: {error}."
+    return ""
+
+
+def _lacks_provider(settings: Settings, model: str) -> str:
+    """Only a proxy at ANTHROPIC_BASE_URL can know a name that is not Claude's or a preset's."""
+    if model != settings.model or not is_claude(model) or spelt(model) or settings.has_model_proxy:
+        return ""
+    provider, *name = re.split("[/:]", model, maxsplit=1)
+    if name and (close := get_close_matches(provider.lower(), PRESETS, 1, 0.7)):
+        return f"MINICLAW_MODEL is wrong: it should probably be {close[0]}/{name[0]}."
+    return (
+        "MINICLAW_MODEL is wrong: any model but Claude is named with its provider, such as "
+        f"openai/{model}."
+    )
+
+
+def _near_miss(preset: Preset) -> str:
+    """A variable that looks meant for this provider's address. Those of .env are here too."""
+    wanted = variable(preset.url)
+    alias = wanted.removesuffix("BASE_URL") + "(API_)?(BASE|URL|BASE_URL|ENDPOINT)"
+    for name, value in os.environ.items():
+        if name.upper() in FIELDS or value.rstrip("/") in ("", preset.address):
+            continue
+        if re.fullmatch(alias, name.upper()) or get_close_matches(name.upper(), [wanted], 1, 0.9):
+            return name
     return ""
 
 

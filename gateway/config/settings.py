@@ -163,6 +163,16 @@ class Settings(
                 raise ValueError(f"{variable(field)}=local needs MINICLAW_LOCAL_MODEL.")
         return self
 
+    @model_validator(mode="after")
+    def _prices_name_the_provider(self) -> Self:
+        """Otherwise the line would be ignored, and the model counted at another price."""
+        named = self.named_models
+        bare = {model.partition("/")[2]: model for model in named if preset_of(model)}
+        for listed in (line.partition("=")[0] for line in self.prices):
+            if listed in bare and listed not in named and not spelt(listed):
+                raise ValueError(f"For {listed}, MINICLAW_PRICES should name it as {bare[listed]}.")
+        return self
+
     @property
     def secrets(self) -> list[str]:
         """Every configured secret, in each form in which it could show."""

@@ -62,7 +62,7 @@ async def check_channel(channel: Channel) -> Findings:
 
 
 async def examine(*, call: bool = True) -> tuple[Findings, Masker]:
-    """With `call`, each model that is not Anthropic's is asked to use a tool."""
+    """With `call`, each model that costs nothing is asked to use a tool."""
     settings, faults = read_settings()
     mask = Masker(settings.secrets)
     if PROXY_UNREAD in faults:

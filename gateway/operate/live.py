@@ -17,6 +17,7 @@ from agent_core.util.masking import MASK, Masker
 from channels.base import Action, Address, Channel, ChannelError, Finding, TryAgain
 from channels.delivery.outlet import Outlet
 from channels.registry import configured
+from gateway.config.loading import model_fault
 from gateway.config.settings import Settings
 from gateway.operate.checks import Findings, fault, limited
 from gateway.operate.doctor import examine
@@ -105,7 +106,7 @@ async def _models(gateway: Gateway) -> Findings:
     # One of Claude's stands for all, and under `auto` the cheapest.
     named = [*settings.ladder * (settings.model == "auto"), *settings.named_models]
     usable = [
-        model for model in dict.fromkeys(named) if model != LOCAL and not settings.lacks(model)
+        one for one in dict.fromkeys(named) if one != LOCAL and not model_fault(settings, one)
     ]
     claude = list(filter(is_claude, usable))
     models = [model for model in usable if model not in claude[1:]]

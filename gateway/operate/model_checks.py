@@ -4,6 +4,8 @@ import asyncio
 import re
 from contextlib import aclosing, suppress
 from difflib import get_close_matches
+from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 from agent_core.catalog import ECHO, LADDER, LOCAL, PROXY, is_claude
 from agent_core.history.records import text_block
@@ -87,7 +89,7 @@ async def key(settings: Settings, then: str) -> Findings:
     if not (claude := list(filter(is_claude, settings.named_models))):
         return []
     if not settings.anthropic_api_key:
-        return [fault("ANTHROPIC_API_KEY is not set.", "Run `miniclaw setup`.")]
+        return [fault(model_fault(settings, claude[0]), "Run `miniclaw setup`.")]
     try:
         names = await _listed(settings, claude[0])
     except Fault as error:
@@ -109,34 +111,72 @@ async def key(settings: Settings, then: str) -> Findings:
     return findings
 
 
-async def other_models(settings: Settings, *, call: bool = True) -> Findings:
-    """Those of the presets. With `call`, each is asked to use a tool."""
+def is_free(settings: Settings, model: str) -> bool:
+    """The owner says so, or it has no price and runs on this machine or its network."""
+    priced, preset = settings.describe(model), preset_of(model)
+    if not (priced.guessed and preset):
+        return not priced.output
+    host = urlsplit(settings.address(preset)).hostname or ""
+    with suppress(ValueError):
+        return not ip_address(host).is_global
+    return bool(host) and ("." not in host or host.endswith((".local", ".lan", ".internal")))
+
+
+async def other_models(settings: Settings, *, call: bool = True, pay: bool = False) -> Findings:
+    """Those of the presets. With `call`, each that is free is asked to use a tool, and with `pay`
+    the others too."""
     checks = (
         limited(f"The model {model}", check, f"Check {preset.url.upper()}.", CALL_SECONDS)
         for model in settings.named_models
-        if (preset := preset_of(model)) and (check := _other(settings, preset, model, call))
+        if (preset := preset_of(model)) and (check := _other(settings, preset, model, call, pay))
     )
     return list(dict.fromkeys(one for some in await asyncio.gather(*checks) for one in some))
 
 
-async def _other(settings: Settings, preset: Preset, model: str, call: bool) -> Findings:
+async def _other(settings: Settings, preset: Preset, model: str, call: bool, pay: bool) -> Findings:
     if problem := model_fault(settings, model):
         return [fault(f"{model} cannot be used: {problem}", "Run `miniclaw setup`.")]
     try:
-        findings = await _try_a_tool(settings, model, model) if call else []
+        if not call:
+            findings = []
+        elif pay or is_free(settings, model):
+            findings = await _try_a_tool(settings, model, model)
+        else:
+            findings = await _look_for(settings, preset, model)
     except Fault as error:
         if not error.model_unavailable:
             return [_refusal(error, "", preset.url.upper())]
         fix = f"Check its name, and {preset.url.upper()}, which mostly ends in /v1."
         with suppress(Fault):
-            if close := get_close_matches(model, await _listed(settings, model), 4, cutoff=0):
-                fix = f"It offers {', '.join(close)}."
+            fix = _offers(model, await _listed(settings, model)) or fix
         return [fault(f"{preset.title} has no model {model.partition('/')[2]}: {error}", fix)]
     if (priced := settings.describe(model)).guessed:
         text = f"{model} has no known price, so it counts as ${priced.input:g} and "
         text += f"${priced.output:g} for a million tokens in and out."
         findings.append(Finding("note", text, f"Set MINICLAW_PRICES={model}=IN/OUT."))
     return findings
+
+
+async def _look_for(settings: Settings, preset: Preset, model: str) -> Findings:
+    """Its absence is only a note, since a list may leave out a model's other names."""
+    name, names = model.partition("/")[2], set[str]()
+    try:
+        names = await _listed(settings, model)
+    except Fault as error:
+        if error.status not in (403, 404, 405):  # a key may be allowed to call, and not to list
+            raise
+    live = "`miniclaw doctor --live` tries a tool call, which is paid."
+    if name in names:
+        return [Finding("ok", f"{preset.title} lists {name}. {live}")]
+    if names:
+        text = f"{preset.title} does not list {name}."
+        return [Finding("note", text, f"{_offers(name, names)} {live}")]
+    return [Finding("note", f"{preset.url.upper()} lists no models, so {model} is untested.", live)]
+
+
+def _offers(model: str, names: set[str]) -> str:
+    close = get_close_matches(model, names, 4, cutoff=0)
+    return f"It offers {', '.join(close)}." if close else ""
 
 
 async def local_model(settings: Settings, *, call: bool = True) -> Findings:

@@ -117,7 +117,7 @@ async def _model(settings: Settings) -> None:
 
 
 async def _check_models(settings: Settings) -> Findings:
-    return [*await model_checks.other_models(settings), *await check_local(settings)]
+    return [*await model_checks.other_models(settings, pay=True), *await check_local(settings)]
 
 
 async def _enter_provider(provider: str, settings: Settings) -> bool:

@@ -1,7 +1,8 @@
 """The commands about the gateway itself."""
 
 from agent_core.context import Context
-from agent_core.feature import Command, Feature, command
+from agent_core.feature import Command, Core, Feature, command
+from agent_core.features.routing.router import Router
 from agent_core.turn.profile import CHILD
 from agent_core.util.language import N_, joined, tr
 
@@ -36,6 +37,10 @@ def _help(ctx: Context, found: Command) -> str:
 
 
 class BasicCommands(Feature):
+    def __init__(self, agent: Core, router: Router) -> None:
+        super().__init__(agent)
+        self._router = router
+
     @command("help", "List the usual commands, `all`, or those that match a word", repeatable=True)
     async def help(self, ctx: Context, arguments: str) -> str:
         if arguments == "start":
@@ -77,7 +82,7 @@ class BasicCommands(Feature):
         by_api = tr("Run by the API")
         lines = [
             f"- `{name}`: {tool.spec.get('description', by_api).split('. ')[0][:100]}"
-            for name, tool in self.agent.tools(ctx).items()
+            for name, tool in self._router.usable_tools(ctx).items()
             if arguments.lower() in name.lower()
         ]
         return "\n".join(lines) or tr("No tool matches.")

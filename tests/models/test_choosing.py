@@ -6,12 +6,16 @@ import pytest
 
 from agent_core.catalog import UNKNOWN
 from agent_core.errors import Problem
+from agent_core.model.providers.chat_completions import ChatCompletions
+from agent_core.model.request import Request
+from agent_core.presets import PRESETS
 from gateway.config.loading import load_settings, require_model
 from gateway.config.settings import Settings
 from tests.memory.helpers import send
 from tests.operate.test_backup import write
 from tests.simulators.anthropic_api import Reply
 from tests.simulators.openai_api import OpenAI, Refused
+from tests.simulators.service import until
 from tests.simulators.world import OWNER
 
 TIERS = {"small_model": "openai/s", "usual_model": "openai/u", "strong_model": "openai/x"}
@@ -141,6 +145,17 @@ def test_prices_come_from_the_table_and_are_never_zero_unless_the_owner_says_so(
         ("MINICLAW_SMALL_MODEL=gpt-5", "such as openai/NAME"),
         ("MINICLAW_USUAL_MODEL=local", "needs MINICLAW_LOCAL_MODEL"),
         ("MINICLAW_PRICES=openai/m=cheap", "dollars for a million"),
+        ("MINICLAW_MODEL=opnai/m", "probably be openai/m"),
+        ("MINICLAW_MODEL=openai:m\nANTHROPIC_API_KEY=k", "probably be openai/m"),
+        ("MINICLAW_MODEL=gpt-5\nOPENAI_API_KEY=k", "such as openai/gpt-5"),
+        ("MINICLAW_MODEL=vllm/m\nMINICLAW_PRICES=m=1/2", "should name it as vllm/m"),
+        *(
+            (
+                f"MINICLAW_MODEL=openai/m\nOPENAI_API_KEY=k\n{name}=http://127.0.0.1:9",
+                f"OPENAI_BASE_URL is not set, but {name} is",
+            )
+            for name in ("OPENAI_BASE_ULR", "OPENAI_API_BASE", "OPENAI_URL", "OPENAI_API_BASE_URL")
+        ),
         ("MINICLAW_MODEL=vllm/m\nVLLM_BASE_URL=box:8000", "VLLM_BASE_URL is wrong"),
     ],
 )
@@ -157,3 +172,40 @@ def test_other_programs_variables_in_the_file_still_reach_them(tmp_path, monkeyp
         (tmp_path / ".env").write_text(f"OPENAI_API_KEY={key}\nGEMINI_API_KEYS=a\nVLLM_BASE_URL=x")
         require_model(settings := load_settings())
         assert settings.openai_api_key == os.environ["OPENAI_API_KEY"] == key
+
+
+async def test_tools_lists_anthropics_search_only_for_models_that_get_it(world, app, provider):
+    await provider()
+    gateway = await app(member_models="openai/m")
+    assert "web_search" in await send(world, gateway, OWNER, "/tools web")
+    await send(world, gateway, OWNER, "/model openai/m")
+    for user in (OWNER, 2):
+        listed = await send(world, gateway, user, "/tools web")
+        assert "web_fetch" in listed and "web_search" not in listed
+
+
+async def test_the_owner_hears_what_to_check_when_the_address_is_wrong(world, app, server):
+    gateway = await app(openai_base_url=server.url)
+    assert "OPENAI_BASE_URL" in await send(world, gateway, OWNER, "hi")
+    assert "OPENAI_BASE_URL" not in await send(world, gateway, 2, "hi")
+
+
+async def test_the_address_may_be_that_of_the_endpoint_itself(world, app, server):
+    gateway = await app(openai_base_url=f"{server.url}/v1/chat/completions")
+    assert "Hello." in await send(world, gateway, 2, "hi")
+
+
+async def test_memories_are_extracted_without_claude(world, app, server):
+    gateway = await app(memory_batch_seconds=1)
+    await send(world, gateway, 2, "I live in Bonn, and I have kept bees there for ten years")
+    await until(lambda: any("Bonn" in c.all_text and not c.tool_names for c in server.calls))
+    assert set(asked(server)) == {"gpt-4o"}
+
+
+def test_a_file_that_is_not_sent_does_not_change_what_is_reserved():
+    provider = ChatCompletions(None, PRESETS["openai"], "m", "max_tokens")
+    messages = [{"role": "user", "content": [{"type": "text", "text": "word " * 40_000}]}]
+    pdf = {"media_type": "application/pdf", "size": 190_000, "pages": 1}
+    requests = [Request("openai/m", "", messages, files=files) for files in ([], [pdf])]
+    without, beside = (one.estimate(UNKNOWN, provider.encode(one, 99), 99) for one in requests)
+    assert beside == without

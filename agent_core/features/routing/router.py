@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable
 
-from agent_core.catalog import AUTO, FAMILIES, LOCAL, MODELS, Model
+from agent_core.catalog import AUTO, FAMILIES, LOCAL, MODELS, Model, is_claude
 from agent_core.context import Context
 from agent_core.errors import Problem
 from agent_core.feature import Core, Feature, Question, command
@@ -21,6 +21,7 @@ from agent_core.loop.loop import Prompt
 from agent_core.presets import preset_of
 from agent_core.privacy.label import make_private
 from agent_core.store.ops import encode
+from agent_core.tool import Tool
 from agent_core.turn.policy import Policy
 from agent_core.turn.state import State
 from agent_core.util.language import N_, joined, listed, tr
@@ -77,6 +78,11 @@ class Router(Feature):
         if (choice := self.choice(ctx)) != AUTO:
             return [choice]
         return list(dict.fromkeys(self.nearest_allowed(ctx, model) for model in self._ladder))
+
+    def usable_tools(self, ctx: Context) -> dict[str, Tool]:
+        """Those that this person's models are sent. Only Anthropic's API runs any by itself."""
+        claude, tools = any(map(is_claude, self.candidates(ctx))), self.agent.tools(ctx)
+        return {name: one for name, one in tools.items() if claude or "input_schema" in one.spec}
 
     async def before_turn(self, ctx: Context, question: Question) -> None:
         turn, choice = ctx.turn, self.choice(ctx)

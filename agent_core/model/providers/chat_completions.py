@@ -34,6 +34,7 @@ class ChatCompletions(Provider):
 
     def encode(self, request: Request, max_tokens: int) -> bytes:
         request.limit = min(max_tokens, self._most)
+        request.unsent = ("application/pdf",) if self._pictures else ("application/pdf", "image/")
         messages = chat_messages(
             request.system, request.messages, self._replays, pictures=self._pictures
         )
