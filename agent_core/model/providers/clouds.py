@@ -39,6 +39,8 @@ class Cloud(Anthropic):
             raise
         except Exception as error:  # each cloud's library has its own for missing credentials
             why = self._mask.secrets(f"{type(error).__name__}: {error}")
+            if isinstance(error, ImportError):
+                why += f". Install MiniClaw with its extra, as in `.[{self._provider}]`."
             raise OtherFault(PRESETS[self._provider], 401, why) from None
 
     def _fault(self, error: Exception) -> Fault:
