@@ -236,7 +236,9 @@ class Chaos:
         count = Count(sum(map(len, self.sent.values())), dict(self.faults))
         count.in_groups, count.overheard = len(self.group_askers), self.overheard
         count.talk_lost = sum(f"T{n + 1}" not in stored for n in range(self.overheard))
-        count.doubled_in_history = sum(times > 1 for times in stored.values())
+        if doubled := [marker for marker, times in stored.items() if times > 1]:
+            count.doubled_in_history = len(doubled)
+            print(f"stored more than once: {doubled}", file=sys.stderr)
         for (platform, chat), numbers in self.sent.items():
             firsts, posts = list(dict.fromkeys(self.answers(platform, chat))), platform.posts[chat]
             unanswered_here = set(numbers) - set(firsts)

@@ -103,10 +103,11 @@ class _Reading:
 
     async def _unheard(self, new: list[IncomingMessage], about: About) -> list[IncomingMessage]:
         """What we posted or took in, and did not store, was a command or the like."""
+        # A question that came after this turn's own is still on its way to a turn of its own.
+        own = await self._transcript.read(self._ctx.turn.asked)
+        since, until = time.time() - SEEN_SECONDS, min((p["at"] for _, p in own), default=0)
         asked = [
-            m.id
-            for m in new
-            if m.addressed and not is_command(m) and m.sent_at > time.time() - SEEN_SECONDS
+            m.id for m in new if m.addressed and not is_command(m) and since < m.sent_at < until
         ]
         seen = await self._ctx.scope.store.space(seen_in(self._channel)).get_many(asked)
         missed = {name for name, was_seen in zip(asked, seen, strict=True) if not was_seen}
