@@ -97,7 +97,7 @@ async def test_a_turn_that_lost_its_lane_stores_nothing(stored, app):
     gateway, go = await app(), held(stored)
     await stored.platform.say(2, "Q101")
     await until(lambda: stored.model.calls)
-    (running,) = gateway.dispatcher.running.values()
+    (running,) = (each for each in gateway.dispatcher.running.values() if each.kind == "message")
     gateway.dispatcher.open = False
     await gateway.store.commit(ops.release(running.origin.lane, 60))
     with pytest.raises(LeaseLost):
@@ -112,7 +112,7 @@ async def test_a_turn_that_lost_its_lane_midway_stores_nothing_more(world, slow)
     will(world, calling(("nap", {})))
     await world.platform.say(2, "go")
     await until(lambda: Slow.began)
-    (running,) = gateway.dispatcher.running.values()
+    (running,) = (each for each in gateway.dispatcher.running.values() if each.kind == "message")
     gateway.dispatcher.open = False
     await gateway.store.commit(ops.release(running.origin.lane, 60))
     with pytest.raises(LeaseLost):
